@@ -1,0 +1,140 @@
+//! The pipeline's engine: turns the machine's counts into rows from the run file, and rows into
+//! agents.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use actix::Addr;
+use tokio::sync::oneshot;
+
+use super::Run;
+use super::engine::{Effects, Inbox};
+use super::supervisor::{Cancel, Spawn, Supervisor};
+use crate::domain::agent::{self, Agent};
+use crate::domain::entry::Fact;
+use crate::domain::flow::{Cmd, Flow, Msg};
+use crate::domain::ids::AgentId;
+use crate::domain::replay::fold_agent;
+use crate::domain::report::Verdict;
+use crate::domain::template::Prompts;
+use crate::engine::{DriveExit, OnCancel};
+use crate::error::{Error, Result};
+use crate::journal::{Index, Row, RunFile, Store};
+
+/// Rows that are read ahead of the agents.
+const READ_AHEAD: usize = 64;
+/// Rows that are looked up for reuse between two commits.
+const SEARCH_BATCH: usize = 2048;
+
+pub(super) struct FlowEffects {
+    pub run: Arc<Run>,
+    pub file: std::rc::Rc<RunFile>,
+    pub store: Store,
+    pub supervisor: Addr<Supervisor>,
+    /// Whether agents may have a past in the journal.
+    pub resuming: bool,
+    pub step: Option<OpenStep>,
+    pub done: Option<oneshot::Sender<Result<Verdict>>>,
+}
+
+pub(super) struct OpenStep {
+    prompts: Prompts,
+    rows: VecDeque<Row>,
+    /// The index to read on from.
+    cursor: u64,
+    index: Option<Index>,
+}
+
+impl Effects for FlowEffects {
+    type Machine = Flow;
+
+    fn fact(msg: &Msg) -> (Option<AgentId>, Fact) {
+        (msg.item().map(|item| item.agent.clone()), Fact::Flow(msg.clone()))
+    }
+
+    fn carry_out(&mut self, cmd: Cmd, inbox: &Inbox<Msg>) -> Result<()> {
+        match cmd {
+            Cmd::Open { step } => {
+                let prompts = self.run.steps[step].job.prompts()?;
+                self.step =
+                    Some(OpenStep { prompts, rows: VecDeque::new(), cursor: 0, index: None });
+                let items = self
+                    .run
+                    .journal
+                    .tally()
+                    .steps
+                    .get(step)
+                    .map(|step| step.items)
+                    .unwrap_or_default();
+                inbox.post(Msg::Opened { step, total: items.total, done: items.ok });
+            }
+            Cmd::Search { step, from } => {
+                let next = self.search(step, from, inbox)?;
+                inbox.post(Msg::Searched { step, next });
+            }
+            Cmd::Spawn { step, count } => (0..count).try_for_each(|_| self.spawn_next(step))?,
+            Cmd::Record(msg) => inbox.post(msg),
+            Cmd::StopCalling => self.run.closing.cancel(),
+            Cmd::CancelAgents => {
+                self.run.closing.cancel();
+                self.supervisor
+                    .do_send(Cancel(OnCancel::Unwind { grace: self.file.plan.timeouts.grace }));
+            }
+        }
+        Ok(())
+    }
+
+    fn exited(&mut self, flow: &Flow, exit: Result<DriveExit>) {
+        let verdict = exit.and_then(|exit| match exit {
+            DriveExit::Closed => {
+                Err(Error::system("the run's engine crashed; this is a bug in callsheet"))
+            }
+            _ => Ok(flow.verdict()),
+        });
+        self.done.take().map(|done| done.send(verdict));
+    }
+}
+
+impl FlowEffects {
+    /// Finishes the rows that earlier runs have answered. Returns where to go on from.
+    fn search(&mut self, step: usize, from: u64, inbox: &Inbox<Msg>) -> Result<Option<u64>> {
+        let key = self.file.plan.steps[step].reuse_key.as_deref();
+        let Some((open, key)) = self.step.as_mut().zip(key) else { return Ok(None) };
+        if from == 0 && self.store.ids()?.len() > 1 {
+            let mut index = Index::open(&self.store)?;
+            open.index = index.gather_answers(key, &self.file.id)?.then_some(index);
+        }
+        let Some(index) = &mut open.index else { return Ok(None) };
+        let rows = self.file.pending_rows(step, from, SEARCH_BATCH)?;
+        let next = rows.get(SEARCH_BATCH - 1).map(|last| last.item.index + 1);
+        for (row, outcome) in index.answers(key, rows)? {
+            inbox.post(Msg::Finished { item: row.item, outcome, reused: true });
+        }
+        Ok(next)
+    }
+
+    fn spawn_next(&mut self, step: usize) -> Result<()> {
+        let missing =
+            || Error::system("the run file is damaged: it has fewer rows than its plan says");
+        let open = self.step.as_mut().ok_or_else(missing)?;
+        if open.rows.is_empty() {
+            open.rows = self.file.pending_rows(step, open.cursor, READ_AHEAD)?.into();
+        }
+        let Row { item, value, .. } = open.rows.pop_front().ok_or_else(missing)?;
+        open.cursor = item.index + 1;
+
+        let (job, index, metered) =
+            (&self.run.steps[step].job, item.index, self.run.budget.is_some());
+        let past = if self.resuming { self.file.history(&item.agent)? } else { Vec::new() };
+        let (agent, first) = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
+            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metered })
+        } else {
+            let rendered = open.prompts.render(&value, index)?;
+            let system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
+            let prompt = crate::domain::text::Text::new(&rendered.prompt);
+            (Agent::new(job.clone()), agent::Msg::Started { index, prompt, system, metered })
+        };
+        self.supervisor.do_send(Spawn { item, agent: Box::new(agent), first });
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! Carries out model calls: a place at the gate, money from the budget, then the back end.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use actix::{Actor, Context, Handler, Message};
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::engine::Inbox;
+use super::{Backend, Run};
+use crate::domain::agent::{CallRecord, Msg};
+use crate::domain::event::RunEvent;
+use crate::domain::fault::{Fault, FaultKind};
+use crate::domain::ids::AgentId;
+use crate::domain::money::Usd;
+use crate::limits::Hold;
+use crate::runners::{TurnRequest, TurnResult};
+
+/// One for each model on each arbiter.
+#[derive(Clone)]
+pub(super) struct RunnerActor {
+    pub run: Arc<Run>,
+    pub backend: Arc<Backend>,
+}
+
+pub(super) struct Execute {
+    pub attempt: Attempt,
+    /// Dropping the other end cancels the call.
+    pub cancelled: oneshot::Receiver<()>,
+    pub span: tracing::Span,
+}
+
+pub(super) struct Attempt {
+    pub agent: AgentId,
+    pub record: CallRecord,
+    pub request: TurnRequest,
+    pub backoff: Option<Duration>,
+    /// When the agent first asked for this call, before any retries.
+    pub first_asked: Instant,
+    /// Under a budget: fires once the reservation is on record.
+    pub proceed: Option<oneshot::Receiver<()>>,
+    pub reply_to: Inbox<Msg>,
+}
+
+impl Message for Execute {
+    type Result = ();
+}
+
+impl Actor for RunnerActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Execute> for RunnerActor {
+    type Result = ();
+
+    /// Each call is a task of its own: a wake would poll every future parked in this context.
+    fn handle(&mut self, Execute { attempt, cancelled, span }: Execute, _: &mut Context<Self>) {
+        actix::spawn(self.clone().answer(attempt, cancelled).instrument(span));
+    }
+}
+
+impl RunnerActor {
+    /// Posts exactly one result, whatever happens.
+    async fn answer(self, mut attempt: Attempt, cancelled: oneshot::Receiver<()>) {
+        let (asked, mut hold, mut sent) = (Instant::now(), None, false);
+        let result = tokio::select! {
+            biased;
+            result = AssertUnwindSafe(self.call(&mut attempt, &mut hold, &mut sent)).catch_unwind() => {
+                result.map_err(|_| Fault::new(FaultKind::Rejected, "the runner panicked"))
+            }
+            _ = cancelled => Err(withdrawn()),
+        };
+        let result = result.unwrap_or_else(|fault| Err(Fault { maybe_billed: sent, ..fault }));
+        if let Some(mut hold) = hold {
+            hold.cost = match &result {
+                Ok(reply) => reply.cost,
+                Err(fault) => (!fault.maybe_billed).then_some(Usd::ZERO),
+            };
+        }
+        let (call, gate) = (attempt.record, &self.backend.gate);
+        attempt.reply_to.post(match result {
+            Ok(reply) => Msg::Replied { call, reply: Arc::new(reply) },
+            Err(fault) => {
+                tracing::debug!(kind = ?fault.kind, "the call failed");
+                let others_succeeded = match fault.kind {
+                    FaultKind::Throttled => gate.answered_since(asked),
+                    _ => gate.served_newer_than(attempt.first_asked),
+                };
+                Msg::CallFailed { call, fault, others_succeeded }
+            }
+        });
+    }
+
+    async fn call<'a>(
+        &'a self,
+        attempt: &mut Attempt,
+        hold: &mut Option<Hold<'a>>,
+        sent: &mut bool,
+    ) -> TurnResult {
+        let (run, backend) = (&*self.run, &*self.backend);
+        let admission = async {
+            if let Some(wait) = attempt.backoff {
+                tokio::time::sleep(wait).await;
+            }
+            let pass = backend.gate.enter().await;
+            let at = SystemTime::now();
+            if let Some((budget, proceed)) = run.budget.as_ref().zip(attempt.proceed.take()) {
+                let held = hold
+                    .insert(budget.reserve(backend.worst_case(&attempt.request, at)?).await?)
+                    .held;
+                attempt.record.held = held;
+                attempt.reply_to.post(Msg::Reserved { turn: attempt.record.turn, held });
+                proceed.await.map_err(|_| withdrawn())?;
+            }
+            Ok((pass, at))
+        };
+        let (pass, at) =
+            run.closing.run_until_cancelled(Box::pin(admission)).await.ok_or_else(withdrawn)??;
+
+        let show = |kind| {
+            let event = RunEvent::unstored(&run.id, Some(attempt.agent.to_string()), kind);
+            let _ = run.feed.deltas.send((*run.feed.committed.borrow(), Arc::new(event)));
+        };
+        let deltas =
+            (run.feed.deltas.receiver_count() > 0 && !attempt.record.summary).then_some(&show as _);
+        *sent = true;
+        let mut result = backend.runner.execute(&attempt.request, deltas).await;
+        match &mut result {
+            Ok(reply) => {
+                reply.cost =
+                    reply.cost.or_else(|| backend.pricing.as_ref()?.cost_of(reply.usage, at));
+                pass.succeeded();
+            }
+            Err(fault) if fault.kind == FaultKind::Throttled => pass.throttled(fault.retry_after),
+            Err(_) => {}
+        }
+        result
+    }
+}
+
+impl Backend {
+    fn worst_case(&self, request: &TurnRequest, at: SystemTime) -> Result<Usd, Fault> {
+        // Only a local model is called without an output limit under a budget.
+        let output = request.max_output_tokens.unwrap_or(4096).into();
+        let worst = self
+            .pricing
+            .as_ref()
+            .and_then(|price| price.worst_case(request.most_input_tokens(), output, at));
+        worst.ok_or_else(|| {
+            Fault::new(
+                FaultKind::OverBudget,
+                format!("the price of `{}` is not known", self.runner.name()),
+            )
+        })
+    }
+}
+
+fn withdrawn() -> Fault {
+    Fault::new(FaultKind::Withdrawn, "the run is stopping")
+}

@@ -1,0 +1,212 @@
+//! One sitting of a run, from starting its threads to writing its ending.
+//!
+//! It all happens on a thread of its own, so the caller's runtime is neither needed nor blocked.
+//! However the drive ends, the arbiters stop, which drops every task, and then the output is written.
+
+use std::num::NonZero;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, Addr, Arbiter, ArbiterHandle, System};
+use tokio::sync::{broadcast, oneshot, watch};
+
+use super::engine::{EngineActor, EngineHandle, Mailbox, Start, inbox, mailbox};
+use super::flow::FlowEffects;
+use super::router::Router;
+use super::runner::RunnerActor;
+use super::subagent::Crew;
+use super::supervisor::{Lane, Supervisor};
+use super::{Backend, Equipment, Feed, Run, commits, now};
+use crate::domain::entry::{Ending, Fact};
+use crate::domain::flow::{Flow, Msg, Options};
+use crate::domain::ids::Seq;
+use crate::domain::report::{Report, Status, Verdict};
+use crate::domain::tally::Tally;
+use crate::engine::{CancelToken, DrivePolicy, OnCancel};
+use crate::error::{Error, Result};
+use crate::journal::{Journal, Ownership, RunFile, Store, Writer};
+use crate::limits::Budget;
+use crate::rows;
+
+/// A subscriber that is further behind than this loses deltas, and nothing else.
+const DELTA_BACKLOG: usize = 4096;
+
+/// A run that is ready to begin or go on.
+pub struct Sitting {
+    pub owner: Ownership,
+    pub store: Store,
+    pub file: RunFile,
+    /// The totals of what the file holds.
+    pub tally: Tally,
+    pub options: Options,
+    pub steps: Vec<Equipment>,
+}
+
+/// A sitting under way.
+pub struct Live {
+    pub engine: EngineHandle<Msg>,
+    pub journal: Journal,
+    /// Where the journal stood before this sitting.
+    pub began_after: Seq,
+    /// Set once the run's threads have stopped and its file is closed and free.
+    pub report: watch::Receiver<Option<Report>>,
+}
+
+/// What the sitting's thread works with.
+struct Stage {
+    run: Arc<Run>,
+    file: Rc<RunFile>,
+    store: Store,
+    options: Options,
+    resuming: bool,
+    arbiters: usize,
+}
+
+impl Sitting {
+    pub fn begin(self) -> Result<Live> {
+        let Self { owner, store, file, tally, options, steps } = self;
+        let began_after = file.last_entry()?.last_seq();
+        let resuming = tally.options.is_some();
+        if resuming {
+            file.find_unfinished_agents()?;
+        }
+        let unfinished = tally.items().total.saturating_sub(tally.items().ok);
+        let agents = options.concurrency.min(unfinished.try_into().unwrap_or(usize::MAX)).max(1);
+        let budget = options.budget.map(|cap| Budget::new(cap, tally.committed()));
+        let writer = Writer::start(&owner, began_after, tally, agents)?;
+        let journal = writer.journal().clone();
+        let feed =
+            Feed { committed: journal.committed(), deltas: broadcast::Sender::new(DELTA_BACKLOG) };
+        let run = Arc::new(Run {
+            id: owner.id.clone(),
+            began: Instant::now(),
+            journal: journal.clone(),
+            feed: feed.clone(),
+            steps,
+            budget,
+            closing: Default::default(),
+            span: tracing::info_span!("run", id = %owner.id),
+        });
+
+        let (cancel, (address, mailbox)) = (CancelToken::default(), mailbox());
+        let engine = EngineHandle::new(address.clone(), cancel.clone(), feed);
+        let (announce, report) = watch::channel(None);
+        let sit = move || {
+            let cores = if agents == 1 {
+                1
+            } else {
+                std::thread::available_parallelism().map_or(1, NonZero::get)
+            };
+            let stage = Stage {
+                run,
+                file: Rc::new(file),
+                store,
+                options,
+                resuming,
+                arbiters: cores.min(agents),
+            };
+            let report = stage.conclude(stage.perform(address, mailbox, cancel));
+            // In this order: the last connection to close folds the log into the file, and only
+            // then may another process take the run.
+            drop((stage, writer, owner));
+            announce.send_replace(Some(report));
+        };
+        std::thread::Builder::new().name("run".into()).spawn(sit).map_err(Error::system)?;
+        Ok(Live { engine, journal, began_after, report })
+    }
+}
+
+impl Stage {
+    /// Drives the pipeline to its end. No actor is left when this returns.
+    fn perform(
+        &self,
+        address: Addr<EngineActor<FlowEffects>>,
+        mailbox: Mailbox<FlowEffects>,
+        cancel: CancelToken,
+    ) -> Result<Verdict> {
+        let system = System::new();
+        let others: Vec<Arbiter> = (1..self.arbiters).map(|_| Arbiter::new()).collect();
+        let agents_cancel = CancelToken::default();
+        let verdict = system.block_on(async {
+            let supervisor = Supervisor::create(|context| {
+                let (supervisor, router) = (actix::AsyncContext::address(context), Router(self.run.clone()).start());
+                let arbiters = [Arbiter::current()].into_iter().chain(others.iter().map(Arbiter::handle));
+                let lanes = arbiters.map(|arbiter| self.lane(arbiter, supervisor.clone(), router.clone()));
+                Supervisor::new(inbox(address), lanes.collect(), agents_cancel.clone())
+            });
+            let (done, verdict) = oneshot::channel();
+            let effects = FlowEffects {
+                run: self.run.clone(),
+                file: self.file.clone(),
+                store: self.store.clone(),
+                supervisor,
+                resuming: self.resuming,
+                step: None,
+                done: Some(done),
+            };
+            let (state, first) = (Flow::new(self.file.plan.clone()), Msg::Began(self.options.clone()));
+            let policy = DrivePolicy { cancel, ..DrivePolicy::default() };
+            mailbox.start(self.run.clone(), Start { agent: None, state, first, effects, policy });
+
+            for arbiter in &others {
+                arbiter.spawn(commits::relay(self.run.journal.committed()));
+            }
+            tokio::select! {
+                verdict = verdict => verdict.map_err(Error::system)?,
+                () = commits::relay(self.run.journal.committed()) => Err(Error::system("the journal has stopped")),
+            }
+        });
+        self.run.closing.cancel();
+        agents_cancel.request(OnCancel::Abort);
+        for arbiter in &others {
+            arbiter.stop();
+        }
+        others.into_iter().for_each(|arbiter| drop(arbiter.join()));
+        verdict
+    }
+
+    fn lane(
+        &self,
+        arbiter: ArbiterHandle,
+        supervisor: Addr<Supervisor>,
+        router: Addr<Router>,
+    ) -> Lane {
+        let start = |backend: &Arc<Backend>| {
+            let runner = RunnerActor { run: self.run.clone(), backend: backend.clone() };
+            RunnerActor::start_in_arbiter(&arbiter, |_| runner)
+        };
+        let runners =
+            self.run.steps.iter().map(|step| step.backends.iter().map(start).collect()).collect();
+        Lane {
+            crew: Arc::new(Crew { run: self.run.clone(), supervisor, router, runners }),
+            arbiter,
+            load: 0,
+        }
+    }
+
+    /// Writes out whatever has finished, and then the ending, as far as the disk allows.
+    fn conclude(&self, verdict: Result<Verdict>) -> Report {
+        let (file, journal) = (&self.file, &self.run.journal);
+        let failed = |error: Error| Verdict {
+            error: Some(error.message().to_owned()),
+            ..Status::Failed.into()
+        };
+        let flushed = journal.flush();
+        let saved = self.options.save.iter().try_for_each(|path| rows::save(path, file.records()));
+        let verdict =
+            flushed.and(verdict).and_then(|verdict| saved.map(|()| verdict)).unwrap_or_else(failed);
+
+        let tally = journal.tally();
+        let ending = Ending {
+            verdict: verdict.clone(),
+            fingerprint: tally.fingerprint(),
+            tally: tally.clone(),
+        };
+        journal.append(now(), None, Fact::Ended(Arc::new(ending)));
+        let verdict = journal.flush().map_or_else(failed, |()| verdict);
+        file.report_with(&tally, verdict).unwrap_or_else(|error| {
+            Report::new(&file.id, &file.plan, file.started, &tally, failed(error))
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! The public API: plain async Rust that works from any tokio runtime.
+
+mod launch;
+mod run;
+mod stored;
+mod upkeep;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use run::{Events, Progress, Run};
+pub use stored::{Replayed, StoredRun};
+pub use upkeep::{Health, Removed, Sweep};
+
+use crate::error::{Error, Result};
+use crate::journal::Store;
+use crate::notice::{Notice, Notifier};
+use crate::settings::{Home, Settings};
+
+/// Starts runs, and finds those that are stored. Cheap to clone.
+#[derive(Clone)]
+pub struct Callsheet {
+    settings: Arc<Settings>,
+    store: Store,
+    dir: PathBuf,
+    notifier: Notifier,
+}
+
+/// Sets up a [`Callsheet`]. With nothing set, it behaves as the command line does.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    home: Option<Home>,
+    settings: Option<Settings>,
+    dir: Option<PathBuf>,
+    notifier: Option<Notifier>,
+}
+
+impl Callsheet {
+    /// Begins setting one up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    fn note(&self, text: &str) {
+        (self.notifier)(Notice::Note(text));
+    }
+}
+
+impl Builder {
+    /// Where runs and the settings file are kept.
+    pub fn home(self, home: Home) -> Self {
+        Self { home: Some(home), ..self }
+    }
+
+    /// These settings, instead of the home's file and the environment.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings: Some(settings), ..self }
+    }
+
+    /// The directory that agents' tools work in, instead of the current one.
+    pub fn dir(self, dir: impl AsRef<Path>) -> Self {
+        Self { dir: Some(dir.as_ref().to_owned()), ..self }
+    }
+
+    /// Hears of downloads, and of what was assumed about the input.
+    pub fn on_notice(self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
+        Self { notifier: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Loads the settings. Nothing is written until a run starts.
+    pub async fn build(self) -> Result<Callsheet> {
+        let home = self.home.map_or_else(Home::find, Ok)?;
+        let settings = self.settings.map_or_else(|| Settings::load(&home, None), Ok)?;
+        let dir = self.dir.map_or_else(std::env::current_dir, std::fs::canonicalize);
+        Ok(Callsheet {
+            settings: Arc::new(settings),
+            store: Store::new(&std::path::absolute(&home.data).map_err(Error::input)?),
+            dir: dir.map_err(|error| Error::input(error).at("the working directory"))?,
+            notifier: self.notifier.unwrap_or_else(|| Arc::new(|_| ())),
+        })
+    }
+}
+
+/// Does work whose size depends on the input, without holding up the caller's runtime.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::system)?
+}

@@ -1,0 +1,186 @@
+//! A run that this process owns: watching it, stopping it, waiting for it.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast::{self, error::TryRecvError};
+
+use crate::actors::{Feed, Live};
+use crate::domain::event::RunEvent;
+use crate::domain::flow;
+use crate::domain::ids::Seq;
+use crate::domain::money::Usage;
+use crate::domain::plan::{Command, Plan};
+use crate::domain::report::{Items, Report};
+use crate::engine::OnCancel;
+use crate::error::{Error, Result};
+use crate::journal::{Committed, RunFile};
+
+/// Entries that a subscriber reads at a time.
+const PAGE: usize = 256;
+
+/// A run under way. Dropping it aborts the run, which can then be resumed.
+#[must_use = "dropping a run aborts it"]
+pub struct Run {
+    id: String,
+    path: PathBuf,
+    command: Command,
+    is_typed: bool,
+    grace: Duration,
+    live: Live,
+}
+
+/// How far a run has got, counting only what is safely on disk.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Items and what has become of them.
+    pub items: Items,
+    /// Tokens used.
+    pub usage: Usage,
+    /// `None` if the cost of any call is unknown.
+    pub cost_usd: Option<f64>,
+    /// Why the latest call failed, until one succeeds.
+    pub trouble: Option<String>,
+}
+
+impl Run {
+    pub(super) fn new(id: String, path: PathBuf, plan: &Plan, live: Live) -> Self {
+        let is_typed = plan.steps.last().is_some_and(|step| step.schema.is_some());
+        Self { id, path, command: plan.command, is_typed, grace: plan.timeouts.grace, live }
+    }
+
+    /// The id that resumes it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// What kind of run it is.
+    pub fn command(&self) -> Command {
+        self.command
+    }
+
+    /// Whether its answers have a shape.
+    pub fn is_typed(&self) -> bool {
+        self.is_typed
+    }
+
+    /// Every stored event since it was started or resumed, and deltas from now on.
+    pub fn subscribe(&self) -> Events {
+        let Feed { committed, deltas } = self.live.engine.subscribe();
+        Events {
+            path: self.path.clone(),
+            file: None,
+            after: self.live.began_after,
+            ready: VecDeque::new(),
+            committed,
+            deltas: deltas.subscribe(),
+            delta: None,
+            ended: false,
+        }
+    }
+
+    /// A snapshot. It is far cheaper than subscribing.
+    pub fn progress(&self) -> Progress {
+        let tally = self.live.journal.tally();
+        let (items, total) = (tally.items(), tally.total());
+        Progress {
+            items,
+            usage: total.usage,
+            cost_usd: total.cost().map(|cost| cost.dollars()),
+            trouble: tally.trouble,
+        }
+    }
+
+    /// Changes how many agents may be in flight. Those that already are go on.
+    pub async fn set_concurrency(&self, agents: usize) -> Result<()> {
+        let sent = self.live.engine.send(flow::Msg::ConcurrencyChanged(agents.max(1))).await;
+        sent.map_err(|_| Error::input(format!("run {} has ended", self.id)))
+    }
+
+    /// Stops model calls now, and gives tools the grace period to finish.
+    pub fn cancel(&self) {
+        self.live.engine.cancel(OnCancel::Unwind { grace: self.grace });
+    }
+
+    /// Stops everything now. What has finished is still written out.
+    pub fn abort(&self) {
+        self.live.engine.cancel(OnCancel::Abort);
+    }
+
+    /// Waits for the end. A run that fails is not an `Err`: see [`Report::status`].
+    pub async fn wait(&self) -> Result<Report> {
+        let mut report = self.live.report.clone();
+        let report = report.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
+        report.ok_or_else(|| {
+            Error::system("the run crashed").next(format!("callsheet resume {}", self.id))
+        })
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
+
+/// A run's events, in order. However slowly they are read, no stored one is lost, and the run is
+/// not held up.
+pub struct Events {
+    path: PathBuf,
+    file: Option<RunFile>,
+    /// How far the journal has been read.
+    after: Seq,
+    ready: VecDeque<RunEvent>,
+    committed: Committed,
+    deltas: broadcast::Receiver<(Seq, Arc<RunEvent>)>,
+    /// Waits until the stored events before it have gone out.
+    delta: Option<(Seq, Arc<RunEvent>)>,
+    ended: bool,
+}
+
+impl Events {
+    /// The next event, or `None` once the run has ended and all are read. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<RunEvent>> {
+        loop {
+            if let Some(event) = self.ready.pop_front() {
+                return Ok(Some(event));
+            }
+            // Read first, so that any delta from before this point is already in the channel.
+            let committed = *self.committed.borrow_and_update();
+            while self.delta.is_none() {
+                match self.deltas.try_recv() {
+                    Ok(delta) => self.delta = Some(delta),
+                    Err(TryRecvError::Lagged(_)) => {}
+                    Err(TryRecvError::Empty | TryRecvError::Closed) => break,
+                }
+            }
+            let upto = self.delta.as_ref().map_or(committed, |(after, _)| *after);
+            if self.after < upto {
+                self.read_page(upto)?;
+            } else if let Some((_, delta)) = self.delta.take() {
+                return Ok(Some(Arc::unwrap_or_clone(delta)));
+            } else if self.ended {
+                return Ok(None);
+            } else {
+                tokio::select! {
+                    changed = self.committed.changed() => self.ended = changed.is_err(),
+                    Ok(delta) = self.deltas.recv() => self.delta = Some(delta),
+                }
+            }
+        }
+    }
+
+    fn read_page(&mut self, upto: Seq) -> Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(RunFile::open(&self.path)?),
+        };
+        let entries = file.entries(self.after, upto, PAGE)?;
+        self.after = entries.last().map_or(upto, |last| last.last_seq());
+        self.ready = file.events(&entries)?.into();
+        Ok(())
+    }
+}

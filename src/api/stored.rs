@@ -1,0 +1,114 @@
+//! Reading a run from its file. Nothing here needs an async runtime or the network.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::Callsheet;
+use crate::domain::event::RunEvent;
+use crate::domain::replay::Replay;
+use crate::domain::report::{Record, Report};
+use crate::domain::text::Json;
+use crate::error::Result;
+use crate::journal::{END, RunFile, Store};
+use crate::rows::Format;
+use crate::settings::Home;
+
+/// A run as it is stored, whether it has ended or not.
+pub struct StoredRun {
+    file: RunFile,
+    /// `None` for a file from elsewhere, which no process here owns.
+    store: Option<Store>,
+}
+
+/// What folding a journal twice has shown.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Replayed {
+    /// Of the conversations, the outputs and the usage.
+    pub fingerprint: String,
+    /// Whether both folds arrived at the same state.
+    pub deterministic: bool,
+    /// Whether they arrived at what the run itself recorded.
+    pub matches_recording: bool,
+    /// The first entry at which they did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_mismatch: Option<u64>,
+}
+
+impl Callsheet {
+    /// As [`StoredRun::open`], in this home.
+    pub fn open(&self, run: &str) -> Result<StoredRun> {
+        StoredRun::find(self.store.clone(), run)
+    }
+}
+
+impl StoredRun {
+    /// `run` is an id, the start of one, or the path of a run file.
+    pub fn open(home: &Home, run: &str) -> Result<Self> {
+        Self::find(Store::new(&home.data), run)
+    }
+
+    fn find(store: Store, run: &str) -> Result<Self> {
+        let found = store.find(run);
+        if found.is_err() && (run.contains(['/', '.']) || Path::new(run).is_file()) {
+            return Ok(Self { file: RunFile::open_copy(Path::new(run))?, store: None });
+        }
+        Ok(Self { file: RunFile::open(&store.path(&found?))?, store: Some(store) })
+    }
+
+    /// Where it stands.
+    pub fn report(&self) -> Result<Report> {
+        self.file.report(self.store.as_ref().is_some_and(|store| store.is_owned(&self.file.id)))
+    }
+
+    /// [`Report::output`], however large it is.
+    pub fn output(&self) -> Result<Option<Json>> {
+        self.file.output(usize::MAX, END)
+    }
+
+    /// Visits one record for each input row, in input order.
+    pub fn each_record(&self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
+        (self.file.records().records)(&mut visit)
+    }
+
+    /// The first `most` records of those that failed.
+    pub fn failures(&self, most: usize) -> Result<Vec<Record>> {
+        let mut failures = Vec::new();
+        self.file.each_record(true, |record| {
+            failures.extend(Some(record).filter(|_| most > 0));
+            Ok(failures.len() < most)
+        })?;
+        Ok(failures)
+    }
+
+    /// Writes one record for each input row, in input order.
+    pub fn write_records(&self, format: Format, to: impl Write + Send) -> Result<()> {
+        self.file.records().write(format, to)
+    }
+
+    /// Visits every event that is stored so far.
+    pub fn each_event(&self, mut visit: impl FnMut(RunEvent) -> Result<()>) -> Result<()> {
+        let upto = self.file.last_entry()?.seq;
+        self.file.each_entry(0, upto, |entry| {
+            self.file.events(&[entry])?.into_iter().try_for_each(&mut visit)
+        })
+    }
+
+    /// Rebuilds the run's state from its journal, twice, and compares.
+    pub fn replay(&self) -> Result<Replayed> {
+        let upto = self.file.last_entry()?.seq;
+        let fold = || {
+            let mut replay = Replay::new(&self.file.plan)?;
+            self.file.each_entry(0, upto, |entry| replay.add(entry)).map(|()| replay)
+        };
+        let (first, second) = (fold()?, fold()?);
+        Ok(Replayed {
+            fingerprint: first.fingerprint(),
+            deterministic: first == second,
+            matches_recording: first.first_mismatch.is_none(),
+            first_mismatch: first.first_mismatch,
+        })
+    }
+}

@@ -1,0 +1,258 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use callsheet::{Format, Usd};
+use clap::{Args, Parser, Subcommand, value_parser};
+use serde_json::Value;
+
+#[derive(Parser)]
+#[command(
+    name = "callsheet",
+    version,
+    about,
+    max_term_width = 100,
+    after_help = "\
+Example:
+  callsheet map tickets.csv --prompt 'Classify: {{ item.text }}' --returns '{kind: [bug, feature]}'"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A settings file, laid over your own
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Run one agent to the end
+    #[command(
+        after_help = "Example:\n  git diff | callsheet ask 'Write a commit message' --model openai/gpt-5-mini"
+    )]
+    Ask(Ask),
+    /// Run one agent for each row of a file
+    #[command(after_help = "\
+Example:
+  callsheet map tickets.csv --prompt 'Classify: {{ item.text }}' \\
+    --returns '{kind: [bug, feature]}' --model openai/gpt-5-mini --budget 2 --output out.csv")]
+    Map(Map),
+    /// Continue a run, and try its failed items again
+    #[command(after_help = "Example:\n  callsheet resume --budget 10")]
+    Resume {
+        /// An id or the start of one [default: this directory's latest run that is not ok]
+        run: Option<String>,
+        #[command(flatten)]
+        output: OutputFile,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Start a new run from a point in an earlier one
+    #[command(after_help = "Example:\n  callsheet fork k3f9 --at 12")]
+    Fork {
+        /// An id or the start of one
+        run: String,
+        /// The number of the last event to keep, as `logs` shows it
+        #[arg(long, value_name = "SEQ")]
+        at: u64,
+        #[command(flatten)]
+        output: OutputFile,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// List runs, newest first
+    #[command(after_help = "Example:\n  callsheet ps --json")]
+    Ps {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a run's items, cost and failures
+    #[command(after_help = "Example:\n  callsheet show k3f9")]
+    Show {
+        #[command(flatten)]
+        run: StoredRunName,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Print its rows, as JSON Lines
+        #[arg(long, conflicts_with = "json")]
+        rows: bool,
+    },
+    /// Print a run's events so far
+    #[command(after_help = "Example:\n  callsheet logs k3f9 --events")]
+    Logs {
+        #[command(flatten)]
+        run: StoredRunName,
+        /// Print them whole, as JSON Lines
+        #[arg(long)]
+        events: bool,
+    },
+    /// Fold a run's journal offline, twice, and compare with what it recorded
+    #[command(after_help = "Example:\n  callsheet replay mailed-to-me.db --json")]
+    Replay {
+        #[command(flatten)]
+        run: StoredRunName,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove old runs
+    #[command(after_help = "Example:\n  callsheet gc --older-than 7d --dry-run")]
+    Gc {
+        /// Remove just these runs, whatever their age and status
+        #[arg(value_name = "RUN")]
+        runs: Vec<String>,
+        /// How long a run must have been left alone
+        #[arg(long, value_name = "TIME", default_value = "30d", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+        /// Also remove runs that are not ok, and so could still be resumed
+        #[arg(long)]
+        unfinished: bool,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Write a settings file to edit
+    #[command(after_help = "Example:\n  callsheet init")]
+    Init {
+        /// Print it instead
+        #[arg(long)]
+        print: bool,
+    },
+    /// Check the settings, and ping the models
+    #[command(after_help = "Example:\n  callsheet doctor --model anthropic/claude-haiku-4-5")]
+    Doctor {
+        /// Ping these, instead of the models in the settings
+        #[arg(long, short, value_name = "A[,B…]", value_delimiter = ',')]
+        model: Vec<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell completion script
+    #[command(after_help = "Example:\n  source <(callsheet completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Ask {
+    /// What to do. Piped input is added to it
+    #[arg(conflicts_with = "prompt_file")]
+    pub prompt: Option<String>,
+    #[command(flatten)]
+    pub step: StepFlags,
+    #[command(flatten)]
+    pub flags: RunFlags,
+}
+
+#[derive(Args)]
+pub struct Map {
+    /// CSV, TSV, JSON Lines, a JSON array, xlsx, or text with one item a line; - is standard input
+    pub file: PathBuf,
+    /// A Jinja template over `item` and `index`, such as 'Summarise: {{ item.text }}'
+    #[arg(long, short, value_name = "TEMPLATE", allow_hyphen_values = true)]
+    #[arg(required_unless_present = "prompt_file", conflicts_with = "prompt_file")]
+    pub prompt: Option<String>,
+    #[command(flatten)]
+    pub output: OutputFile,
+    /// Check everything and estimate the cost, but run nothing
+    #[arg(long)]
+    pub plan: bool,
+    /// Run only the first N rows, and project the cost of all
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub sample: Option<u64>,
+    /// Reuse no answers from earlier runs
+    #[arg(long)]
+    pub fresh: bool,
+    /// The file's kind, if its extension does not say: csv, tsv, jsonl, json, xlsx or text
+    #[arg(long, value_name = "KIND")]
+    pub format: Option<Format>,
+    /// The file's encoding, if it is not Unicode, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// Which sheet of a workbook to read
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    #[command(flatten)]
+    pub step: StepFlags,
+    #[command(flatten)]
+    pub flags: RunFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The agent")]
+pub struct StepFlags {
+    /// PROVIDER/MODEL or a name from the settings; several make a ladder from cheap to strong
+    #[arg(long, short, value_name = "A[,B…]", value_delimiter = ',')]
+    pub model: Vec<String>,
+    /// The system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// Read the prompt from a file
+    #[arg(long, value_name = "FILE")]
+    pub prompt_file: Option<PathBuf>,
+    /// Passed to the provider, such as temperature=0; can be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_param)]
+    pub param: Vec<(String, Value)>,
+    /// Any of read_file, list_files and search, or none [default: all for ask, none for map]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub tools: Option<Vec<String>>,
+    /// The answer's shape, such as '{kind: [bug, feature], urgent: boolean}'
+    #[arg(long, value_name = "SHAPE", conflicts_with = "schema")]
+    pub returns: Option<String>,
+    /// The answer's shape, as a JSON Schema
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// Tries at an acceptable answer on each model [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub attempts: Option<u32>,
+    /// Model calls for one agent [default: 100]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub max_turns: Option<u32>,
+    /// Running time for one agent, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The run")]
+pub struct RunFlags {
+    /// The most that the whole run may spend, in US dollars
+    #[arg(long, value_name = "USD")]
+    pub budget: Option<Usd>,
+    /// Agents in flight at once [default: 32]
+    #[arg(long, short = 'j', value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub concurrency: Option<u32>,
+    /// Print one JSON object that sums up the run
+    #[arg(long, conflicts_with = "events")]
+    pub json: bool,
+    /// Print events as they happen, as JSON Lines
+    #[arg(long)]
+    pub events: bool,
+    /// Show no progress and no summary
+    #[arg(long, short)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct OutputFile {
+    /// Write the rows here, as .jsonl, .json, .csv, .tsv or .xlsx, instead of to standard output
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct StoredRunName {
+    /// An id, the start of one, or the path of a run file
+    pub run: String,
+}
+
+/// A value that is JSON is passed as JSON, and any other as text.
+fn parse_param(param: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) =
+        param.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}

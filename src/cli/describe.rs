@@ -1,0 +1,155 @@
+//! Reports and events in words.
+
+use std::time::Duration;
+
+use callsheet::{Command, Estimate, EventKind, Items, Lack, Report, Status, Usage, Usd};
+
+use super::terminal::one_line;
+
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub fn dollars(amount: Option<f64>) -> String {
+    amount.and_then(Usd::from_dollars).map_or("unknown".into(), |amount| amount.to_string())
+}
+
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        ..10 if time.subsec_millis() > 0 => format!("{:.1}s", time.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn tokens(usage: &Usage) -> String {
+    let cached = [
+        (usage.cache_read_tokens, "read from cache"),
+        (usage.cache_write_tokens, "written to cache"),
+    ];
+    let cached = cached.into_iter().filter(|(tokens, _)| *tokens > 0);
+    let cached: String = cached.map(|(tokens, how)| format!(", {} {how}", count(tokens))).collect();
+    format!("{} tokens in{cached}, {} out", count(usage.input_tokens), count(usage.output_tokens))
+}
+
+fn items(items: &Items) -> String {
+    let others =
+        [(items.reused, "of them reused"), (items.failed, "failed"), (items.pending(), "pending")];
+    let others = others.into_iter().filter(|(number, _)| *number > 0);
+    let others: String =
+        others.map(|(number, what)| format!(", {} {what}", count(number))).collect();
+    format!("{} of {} items ok{others}", count(items.ok), count(items.total))
+}
+
+/// The closing lines of a run.
+pub fn summary(report: &Report, took: Option<Duration>) -> String {
+    let mut head = format!("run {} {}", report.run, report.status);
+    head.extend(took.map(|took| format!(" after {}", duration(took))));
+    head.extend((report.command != Command::Ask).then(|| format!(": {}", items(&report.items))));
+    let mut money = format!("{} · cost {}", tokens(&report.usage), dollars(report.cost_usd));
+    if report.unconfirmed_usd > 0.0 {
+        money += &format!(", and up to {} unconfirmed", dollars(Some(report.unconfirmed_usd)));
+    }
+    money.extend(report.budget_usd.map(|cap| format!(" · budget {}", dollars(Some(cap)))));
+
+    let mut lines = vec![head, money];
+    if let Some(rows) = report.projected_items {
+        lines.push(format!(
+            "projected cost of all {} rows: {}",
+            count(rows),
+            dollars(report.projected_cost_usd)
+        ));
+    }
+    if report.summaries > 0 {
+        lines.push(format!(
+            "summaries made to fit the model's context window: {}",
+            count(report.summaries)
+        ));
+    }
+    lines.extend(report.output_file.iter().map(|file| format!("output: {}", file.display())));
+    lines.join("\n")
+}
+
+/// What went wrong, and what to type next. Only the former matters enough to break `quiet`.
+pub fn trouble(report: &Report, quiet: bool) -> Option<String> {
+    let run = &report.run;
+    let next = match (report.status, report.lacks) {
+        (Status::Ok, _) if quiet || report.command == Command::Ask => return None,
+        (Status::Ok, _) if report.projected_items.is_some() => {
+            "run it again without --sample".into()
+        }
+        (Status::Ok | Status::Running, _) => format!("callsheet show {run}"),
+        (Status::Paused, Some(Lack::Money)) => {
+            format!("callsheet resume {run} --budget USD, with a larger total")
+        }
+        (Status::Paused, _) => format!("once that is mended, callsheet resume {run}"),
+        (Status::Failed, _) if report.items.failed > 1 => {
+            format!(
+                "callsheet show {run} lists the failures; callsheet resume {run} tries them again"
+            )
+        }
+        _ => format!("callsheet resume {run}"),
+    };
+    let error = report.error.iter().map(|error| format!("error: {error}\n"));
+    Some(format!("{} next: {next}", error.collect::<String>()))
+}
+
+pub fn estimate(estimate: &Estimate) -> String {
+    let list = |names: &[String]| if names.is_empty() { "none".into() } else { names.join(", ") };
+    let (input, output) = (count(estimate.input_tokens), count(estimate.output_tokens));
+    [
+        format!("items         {}", count(estimate.items)),
+        format!("models        {}", list(&estimate.models)),
+        format!("hosts         {}", list(&estimate.hosts)),
+        format!("tools         {}", list(&estimate.tools)),
+        format!(
+            "first prompt  {}",
+            one_line(estimate.first_prompt.as_deref().unwrap_or_default(), 200)
+        ),
+        format!("tokens        about {input} in, and {output} out assumed"),
+        format!(
+            "cost          {}{}",
+            estimate.cost_usd.map_or("", |_| "about "),
+            dollars(estimate.cost_usd)
+        ),
+        "\nThis counts one call for each item. For a measured figure, run with --sample 20.".into(),
+    ]
+    .join("\n")
+}
+
+/// One line, or `None` for what is not stored.
+pub fn event(kind: &EventKind) -> Option<String> {
+    let line = match kind {
+        EventKind::SessionStarted { cli_version, model } => {
+            format!("started on {model}, by callsheet {cli_version}")
+        }
+        EventKind::StepStarted { step, total, done } => {
+            format!("step {step}: {total} items, {done} done before")
+        }
+        EventKind::StepFinished { step, ok, failed } => {
+            format!("step {step} finished: {ok} ok, {failed} failed")
+        }
+        EventKind::AgentStarted { resumed, .. } => {
+            if *resumed { "resumed" } else { "started" }.into()
+        }
+        EventKind::AgentFinished { reused: true, .. } => "ok, reused".into(),
+        EventKind::AgentFinished { status, error: Some(error), .. } => format!("{status}: {error}"),
+        EventKind::AgentFinished { status, .. } => status.to_string(),
+        EventKind::Message { role, text } => format!("{role}: {text}"),
+        EventKind::TurnDone { model, usage, cost_usd, .. } => {
+            let used = usage.as_ref().map_or("usage unknown".into(), tokens);
+            format!("{model}: {used} · cost {}", dollars(*cost_usd))
+        }
+        EventKind::ToolStarted { name, arguments, .. } => format!("{name} {}", arguments.get()),
+        EventKind::ToolFinished { name, summary, .. } => format!("{name} gave: {summary}"),
+        EventKind::Routed { model, rule, .. } => format!("routed to {model} ({rule})"),
+        EventKind::Checked { reason, .. } => format!("not accepted: {reason}"),
+        EventKind::Summarised { text } => format!("summarised to fit the context window: {text}"),
+        EventKind::Error { message } => format!("call failed: {message}"),
+        EventKind::Result { report } => format!("{}: {}", report.status, items(&report.items)),
+        _ => return None,
+    };
+    Some(one_line(&line, 200))
+}

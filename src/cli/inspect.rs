@@ -1,0 +1,169 @@
+//! `ps`, `show`, `logs` and `replay`.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use callsheet::{Command, EventKind, Format, Report, Result, Status, StoredRun};
+
+use super::describe::{self, count, dollars};
+use super::terminal::{self, cannot_print, one_line, printable};
+
+const FAILURES_SHOWN: usize = 20;
+
+pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
+    if json {
+        terminal::print_json(&runs)?;
+    } else if runs.is_empty() {
+        terminal::tell("There are no runs yet. `callsheet map --help` shows how to start one.");
+    } else {
+        let head = ["RUN", "STATUS", "OK", "COST", "STARTED", "WHAT"].map(str::to_owned);
+        let lines = runs.iter().map(|run| {
+            let ago = describe::duration(Duration::from_secs(
+                started(run).elapsed().unwrap_or_default().as_secs(),
+            ));
+            let file = run.input_file.as_ref().and_then(|file| file.file_name());
+            let what = file.map_or("ask".into(), |name| {
+                format!("map {}", one_line(&name.to_string_lossy(), 40))
+            });
+            let done = format!("{}/{}", count(run.items.ok), count(run.items.total));
+            [
+                run.run.clone(),
+                run.status.to_string(),
+                done,
+                dollars(run.cost_usd),
+                format!("{ago} ago"),
+                what,
+            ]
+        });
+        terminal::print_line(table([head].into_iter().chain(lines).collect()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn show(run: &StoredRun, json: bool, rows: bool) -> Result<ExitCode> {
+    match (json, rows) {
+        (true, _) => print_whole_report(run, run.report()?),
+        (_, true) => terminal::print(|out| run.write_records(Format::JsonLines, out)),
+        _ => terminal::print_line(printable(&overview(run)?)),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+pub fn print_whole_report(run: &StoredRun, mut report: Report) -> Result<()> {
+    report.output = run.output()?;
+    terminal::print_json(&report)
+}
+
+fn overview(run: &StoredRun) -> Result<String> {
+    let report = run.report()?;
+    let began = humantime::format_rfc3339_seconds(started(&report));
+    let mut head = format!(
+        "{}\nstarted {began} in {}",
+        describe::summary(&report, None),
+        report.dir.display()
+    );
+    head.extend(report.input_file.iter().map(|file| format!("\ninput: {}", file.display())));
+    let mut parts = vec![head];
+    if !report.costs.is_empty() {
+        let head =
+            ["STEP", "MODEL", "CALLS", "INPUT", "CACHED", "OUTPUT", "COST"].map(str::to_owned);
+        let lines = report.costs.iter().map(|cost| {
+            let (usage, cached) =
+                (cost.usage, cost.usage.cache_read_tokens + cost.usage.cache_write_tokens);
+            let [calls, input, cached, output] =
+                [cost.calls, usage.input_tokens, cached, usage.output_tokens].map(count);
+            [
+                cost.step.clone(),
+                cost.model.clone(),
+                calls,
+                input,
+                cached,
+                output,
+                dollars(cost.cost_usd),
+            ]
+        });
+        parts.push(table([head].into_iter().chain(lines).collect()));
+    }
+    if report.command == Command::Ask {
+        parts.extend(report.output.as_ref().map(|answer| answer.to_plain().into_owned()));
+    } else if report.items.failed > 0 {
+        let failures = run.failures(FAILURES_SHOWN)?.into_iter();
+        let mut lines: Vec<_> = failures
+            .map(|record| {
+                format!(
+                    "item {} failed: {}",
+                    record.index,
+                    one_line(&record.error.unwrap_or_default(), 300)
+                )
+            })
+            .collect();
+        let more = report.items.failed.saturating_sub(lines.len() as u64);
+        lines.extend((more > 0).then(|| format!("and {} more, which --rows shows", count(more))));
+        parts.push(lines.join("\n"));
+    }
+    parts.extend(describe::trouble(&report, true).filter(|_| report.status != Status::Running));
+    Ok(parts.join("\n\n"))
+}
+
+pub fn logs(run: &StoredRun, as_json: bool) -> Result<ExitCode> {
+    // People know an agent by its row.
+    let mut rows: HashMap<String, u64> = HashMap::new();
+    terminal::print(|out| {
+        run.each_event(|event| {
+            if as_json {
+                return terminal::json_line(out, &event);
+            }
+            let agent = event.agent.unwrap_or_default();
+            let row = match event.kind {
+                EventKind::AgentStarted { index, .. } => Some(*rows.entry(agent).or_insert(index)),
+                EventKind::AgentFinished { index, .. } => rows.remove(&agent).or(Some(index)),
+                _ => rows.get(&agent).copied(),
+            };
+            let who = row.map_or("run".into(), |row| format!("item {row}"));
+            let at = humantime::format_rfc3339_seconds(moment(event.at_ms.unwrap_or(0)));
+            let (seq, what) =
+                (event.seq.unwrap_or(0), describe::event(&event.kind).unwrap_or_default());
+            writeln!(out, "{seq:>5}  {at}  {who:<8}  {what}").map_err(cannot_print)
+        })
+    })
+    .map(|()| ExitCode::SUCCESS)
+}
+
+pub fn replay(run: &StoredRun, json: bool) -> Result<ExitCode> {
+    let replayed = run.replay()?;
+    let finding = match (replayed.deterministic, replayed.first_mismatch) {
+        (false, _) => "the two folds differ".into(),
+        (true, Some(seq)) => format!("it does not match the recording, from event {seq} on"),
+        (true, None) => "both folds agree, and match the recording".into(),
+    };
+    match json {
+        true => terminal::print_json(&replayed),
+        false => {
+            terminal::print_line(format_args!("fingerprint {}: {finding}", replayed.fingerprint))
+        }
+    }?;
+    Ok(ExitCode::from(u8::from(!(replayed.deterministic && replayed.matches_recording))))
+}
+
+fn started(run: &Report) -> SystemTime {
+    moment(run.started_at_ms)
+}
+
+/// Stops short of the year 10000, which cannot be printed.
+fn moment(ms: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(ms.min(250_000_000_000_000))
+}
+
+fn table<const N: usize>(lines: Vec<[String; N]>) -> String {
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let padded = |line: &[String; N]| {
+        let cells: String =
+            line.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
+        cells.trim_end().to_owned()
+    };
+    lines.iter().map(padded).collect::<Vec<_>>().join("\n")
+}

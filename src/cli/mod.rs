@@ -1,0 +1,123 @@
+//! The command line: results on standard output, and all else on standard error.
+
+mod args;
+mod describe;
+mod follow;
+mod inspect;
+mod progress;
+mod start;
+mod terminal;
+mod upkeep;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use callsheet::{Callsheet, Error, ErrorKind, Home, Result, Settings, StoredRun, Sweep};
+use clap::{CommandFactory, Parser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::prelude::*;
+
+pub fn main() -> ExitCode {
+    let Cli { command, config } = Cli::parse();
+    match dispatch(command, config.as_deref()) {
+        Ok(code) => code,
+        Err(error) => {
+            terminal::tell(format_args!("error: {error}"));
+            ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
+    let home = Home::find()?;
+    let open = |name: args::StoredRunName| StoredRun::open(&home, &name.run);
+    let context = Context { home: &home, config };
+    match command {
+        Command::Ask(ask) => {
+            context.run(ask.flags.quiet, async |callsheet| start::ask(callsheet, ask).await)
+        }
+        Command::Map(map) => {
+            context.run(map.flags.quiet, async |callsheet| start::map(callsheet, map).await)
+        }
+        Command::Resume { run, output, flags } => context
+            .run(flags.quiet, async |callsheet| start::resume(callsheet, run, output, flags).await),
+        Command::Fork { run, at, output, flags } => context.run(flags.quiet, async |callsheet| {
+            start::fork(callsheet, &run, at, output, flags).await
+        }),
+        Command::Ps { json } => {
+            context.run(false, async |callsheet| inspect::ps(&callsheet.runs().await?, json))
+        }
+        Command::Show { run, json, rows } => inspect::show(&open(run)?, json, rows),
+        Command::Logs { run, events } => inspect::logs(&open(run)?, events),
+        Command::Replay { run, json } => inspect::replay(&open(run)?, json),
+        Command::Gc { runs, older_than, unfinished, dry_run } => {
+            context.run(false, async |callsheet| {
+                upkeep::gc(callsheet, Sweep { runs, older_than, unfinished, dry_run }).await
+            })
+        }
+        Command::Init { print } => upkeep::init(&home, print),
+        Command::Doctor { model, json } => context
+            .run(false, async |callsheet| upkeep::doctor(callsheet, &home, &model, json).await),
+        Command::Completions { shell } => terminal::print(|out| {
+            clap_complete::generate(shell, &mut Cli::command(), "callsheet", out);
+            Ok(())
+        })
+        .map(|()| ExitCode::SUCCESS),
+    }
+}
+
+/// What the commands need that use the settings and a runtime.
+struct Context<'a> {
+    home: &'a Home,
+    config: Option<&'a Path>,
+}
+
+impl Context<'_> {
+    fn run(
+        self,
+        quiet: bool,
+        command: impl AsyncFnOnce(&Callsheet) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
+        start_logging()?;
+        allow_many_connections();
+        let builder = Callsheet::builder()
+            .settings(Settings::load(self.home, self.config)?)
+            .home(self.home.clone());
+        let builder = if quiet { builder } else { builder.on_notice(progress::notices()) };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(Error::system)?;
+        let code = runtime.block_on(async { command(&builder.build().await?).await });
+        // After Ctrl+C, a large input may still be being read.
+        runtime.shutdown_background();
+        code
+    }
+}
+
+fn start_logging() -> Result<()> {
+    if let Ok(filter) = std::env::var("CALLSHEET_LOG") {
+        let filter: tracing_subscriber::filter::Targets = filter.parse().map_err(|error| {
+            Error::input(error).at("CALLSHEET_LOG").next("write it like callsheet=debug")
+        })?;
+        let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_span_events(spans);
+        tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+    }
+    Ok(())
+}
+
+/// Each agent in flight holds a socket, and the usual soft limit is 256 or 1,024 files.
+fn allow_many_connections() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS reports no maximum, but refuses more than the second of these.
+    let mut tries = [maximum, Some(10_240)]
+        .into_iter()
+        .flatten()
+        .filter(|&wanted| current.is_some_and(|now| now < wanted));
+    tries.any(|wanted| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok()
+    });
+}

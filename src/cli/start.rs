@@ -1,0 +1,112 @@
+//! `ask`, `map`, `resume` and `fork`: from flags to a run.
+
+use std::io::{IsTerminal, Read};
+use std::process::ExitCode;
+
+use callsheet::{Callsheet, Error, Pipeline, Result, Returns, Rows, RunOptions, Step, read_text};
+
+use super::args::{Ask, Map, OutputFile, RunFlags, StepFlags};
+use super::follow::follow;
+use super::{describe, terminal};
+
+/// As for a row of a file.
+const MAX_PIPED_BYTES: u64 = 16 << 20;
+
+pub async fn ask(
+    callsheet: &Callsheet,
+    Ask { prompt, step: step_flags, flags }: Ask,
+) -> Result<ExitCode> {
+    let mut step = step(prompt, step_flags)?;
+    let parts = [step.prompt.as_str(), &piped_input()?];
+    step.prompt =
+        parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
+    let pipeline = Pipeline::ask(step).options(options(&flags, OutputFile { output: None }));
+    follow(callsheet, callsheet.run(pipeline), &flags).await
+}
+
+pub async fn map(callsheet: &Callsheet, map: Map) -> Result<ExitCode> {
+    let rows =
+        Rows { path: map.file, format: map.format, encoding: map.encoding, sheet: map.sheet };
+    let options = RunOptions { fresh: map.fresh, ..options(&map.flags, map.output) };
+    let pipeline = Pipeline::map(rows, step(map.prompt, map.step)?).options(options);
+    let pipeline = map.sample.into_iter().fold(pipeline, Pipeline::sample);
+    if !map.plan {
+        return follow(callsheet, callsheet.run(pipeline), &map.flags).await;
+    }
+    let estimate = callsheet.estimate(pipeline).await?;
+    if map.flags.json {
+        terminal::print_json(&estimate)
+    } else {
+        terminal::print_line(describe::estimate(&estimate))
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn resume(
+    callsheet: &Callsheet,
+    run: Option<String>,
+    output: OutputFile,
+    flags: RunFlags,
+) -> Result<ExitCode> {
+    let run = match run {
+        Some(run) => run,
+        None => callsheet.latest_unfinished().await?,
+    };
+    follow(callsheet, callsheet.resume(&run, options(&flags, output)), &flags).await
+}
+
+pub async fn fork(
+    callsheet: &Callsheet,
+    run: &str,
+    at: u64,
+    output: OutputFile,
+    flags: RunFlags,
+) -> Result<ExitCode> {
+    follow(callsheet, callsheet.fork(run, at, options(&flags, output)), &flags).await
+}
+
+fn options(flags: &RunFlags, OutputFile { output }: OutputFile) -> RunOptions {
+    let concurrency = flags.concurrency.map(|agents| agents as usize);
+    RunOptions { budget: flags.budget, concurrency, output, fresh: false }
+}
+
+fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
+    let shape =
+        flags.returns.map(|shape| Returns::shape(&shape).map_err(|error| error.at("--returns")));
+    let tools = flags.tools.map(|tools| {
+        let names = tools.iter().map(|name| name.trim().to_owned());
+        names.filter(|name| !name.is_empty() && name != "none").collect()
+    });
+    Ok(Step {
+        prompt: flags
+            .prompt_file
+            .as_deref()
+            .map(read_text)
+            .transpose()?
+            .or(prompt)
+            .unwrap_or_default(),
+        system: flags.system,
+        models: flags.model,
+        params: flags.param.into_iter().collect(),
+        tools,
+        returns: shape.or(flags.schema.as_deref().map(Returns::schema_file)).transpose()?,
+        attempts: flags.attempts,
+        max_turns: flags.max_turns,
+        timeout: flags.timeout,
+    })
+}
+
+fn piped_input() -> Result<String> {
+    let (stdin, mut bytes) = (std::io::stdin(), Vec::new());
+    if !stdin.is_terminal() {
+        stdin
+            .take(MAX_PIPED_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| Error::input(error).at("standard input"))?;
+    }
+    if bytes.len() as u64 > MAX_PIPED_BYTES {
+        return Err(Error::input("standard input is over the limit of 16 MB")
+            .next("pipe in less, or use `map`"));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

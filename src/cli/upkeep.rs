@@ -1,0 +1,78 @@
+//! `init`, `doctor` and `gc`.
+
+use std::fs::{DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::process::ExitCode;
+
+use callsheet::{Callsheet, Error, Home, Result, Settings, Sweep};
+
+use super::terminal::{print_json, print_line, printable, tell};
+
+pub fn init(home: &Home, print: bool) -> Result<ExitCode> {
+    let (text, path) = (Settings::starter_file(), &home.config_file);
+    if print {
+        return print_line(text.trim_end()).map(|()| ExitCode::SUCCESS);
+    }
+    let write = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?
+            .write_all(text.as_bytes())
+    };
+    match write() {
+        Ok(()) => print_line(format_args!("wrote {}", path.display())),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => {
+            print_line(format_args!("{} exists already, and is left as it is", path.display()))
+        }
+        Err(error) => Err(Error::system(error)
+            .at(path.display())
+            .next("set CALLSHEET_HOME to a folder of yours")),
+    }?;
+    tell(" next: set `model` in it, then run `callsheet doctor`");
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn doctor(
+    callsheet: &Callsheet,
+    home: &Home,
+    models: &[String],
+    json: bool,
+) -> Result<ExitCode> {
+    let health = callsheet.check_models(models).await?;
+    if json {
+        print_json(&health)?;
+    } else {
+        let missing =
+            if home.config_file.exists() { "" } else { " (not there; `callsheet init` writes it)" };
+        print_line(format_args!("settings  {}{missing}", home.config_file.display()))?;
+        print_line(format_args!("runs      {}", home.data.join("runs").display()))?;
+        for one in &health {
+            let verdict = if one.ok { "ok" } else { "FAILED" };
+            print_line(printable(&format!("{verdict:<9} {}: {}", one.model, one.detail)))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(health.iter().any(|one| !one.ok))))
+}
+
+pub async fn gc(callsheet: &Callsheet, sweep: Sweep) -> Result<ExitCode> {
+    let dry_run = sweep.dry_run;
+    let removed = callsheet.remove(sweep).await?;
+    removed.runs.iter().try_for_each(print_line)?;
+    let (runs, freed) = (removed.runs.len(), indicatif::DecimalBytes(removed.bytes));
+    tell(if dry_run {
+        format!("runs that would be removed: {runs}")
+    } else {
+        format!("runs removed: {runs}, freeing {freed}")
+    });
+    if removed.kept_unfinished > 0 {
+        tell(format_args!(
+            "old runs kept because they can be resumed: {} (--unfinished removes them)",
+            removed.kept_unfinished
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

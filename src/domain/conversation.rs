@@ -1,0 +1,96 @@
+//! What agents and models say to each other, in no provider's dialect.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::money::{Usage, Usd};
+use super::text::{Json, Text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    User(Text),
+    Assistant(Arc<Reply>),
+    Tool(Arc<ToolResult>),
+}
+
+impl Message {
+    /// About how many bytes it takes in a request, never fewer than its text has.
+    pub fn bytes(&self) -> usize {
+        const FRAMING: usize = 24;
+        let json = |json: &Option<Json>| json.as_ref().map_or(0, |json| json.get().len());
+        FRAMING
+            + match self {
+                Self::User(text) => text.quoted().len(),
+                Self::Tool(result) => result.call_id.len() + result.text.quoted().len(),
+                Self::Assistant(reply) => {
+                    let calls = reply.calls.iter().map(|call| {
+                        let named = FRAMING + call.id.len() + call.name.len();
+                        named + call.arguments.get().len() + json(&call.echo)
+                    });
+                    reply.text.quoted().len() + json(&reply.echo) + calls.sum::<usize>()
+                }
+            }
+    }
+}
+
+/// A model's whole reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub text: Text,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<ToolCall>,
+    pub stop: Stop,
+    /// `None` if the provider did not say, which is not the same as nothing.
+    pub usage: Option<Usage>,
+    /// The provider's own figure if it gave one, else from the price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Usd>,
+    /// Reasoning state that the same provider wants back unchanged. Only its runner reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo: Option<Json>,
+    /// The model's context window, from a back end that only knows it once the model is loaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<u64>,
+}
+
+impl Reply {
+    pub fn saying(text: Text) -> Self {
+        let (calls, stop) = (Vec::new(), Stop::Finished);
+        Self { text, calls, stop, usage: None, cost: None, echo: None, window: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Finished,
+    /// The output limit cut it short. Such a reply holds no calls.
+    Length,
+    /// The model declined, or the provider's filter stepped in.
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Not empty, and unique within its reply.
+    pub id: String,
+    pub name: String,
+    /// Always an object, since servers refuse a history that holds anything else.
+    pub arguments: Json,
+    /// What the model wrote instead of an object, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub malformed: Option<String>,
+    /// As [`Reply::echo`], for this call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo: Option<Json>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    pub name: String,
+    pub text: Text,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+}

@@ -1,0 +1,59 @@
+//! What a journal holds.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::{AgentId, Seq};
+use super::plan::Plan;
+use super::report::Verdict;
+use super::tally::Tally;
+use super::{agent, flow};
+use crate::engine::Timestamp;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// The first of the [`Fact::width`] numbers that it takes.
+    pub seq: Seq,
+    /// The time that the machine saw.
+    pub at: Timestamp,
+    /// The agent that it happened to, or that it is about.
+    pub agent: Option<AgentId>,
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Planned(Arc<Plan>),
+    Flow(flow::Msg),
+    Agent(agent::Msg),
+    /// A sitting ended in good order.
+    Ended(Arc<Ending>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub verdict: Verdict,
+    /// The totals so far, so that nobody needs to fold a finished run to know them.
+    pub tally: Tally,
+    pub fingerprint: String,
+}
+
+impl Fact {
+    /// How many sequence numbers it takes: enough to give each of its events its own. Stored
+    /// journals depend on this, so a new event needs a new kind of fact.
+    pub fn width(&self) -> Seq {
+        match self {
+            Self::Agent(agent::Msg::Started { .. }) => 2,
+            Self::Agent(agent::Msg::Replied { reply, .. }) => 2 + reply.calls.len() as Seq,
+            _ => 1,
+        }
+    }
+}
+
+impl Entry {
+    pub fn last_seq(&self) -> Seq {
+        self.seq + self.fact.width() - 1
+    }
+}

@@ -1,0 +1,223 @@
+//! `RunEvent` version 1: the journal as subscribers see it.
+//!
+//! Adding a type or a field keeps the version. Changing a shape raises it.
+
+use serde::Serialize;
+
+use super::agent::{self, CallRecord, Outcome};
+use super::conversation::{Reply, Stop, ToolResult};
+use super::entry::{Ending, Entry, Fact};
+use super::fault::FaultKind;
+use super::flow;
+use super::money::{Usage, Usd};
+use super::plan::Plan;
+use super::report::{ItemStatus, Report};
+use super::text::{Json, Text, abridge};
+
+/// Something that happened in a run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RunEvent {
+    /// The version of this format.
+    pub v: u8,
+    /// Rises with each stored event. Deltas are not stored, and have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    /// The run's id.
+    pub run: String,
+    /// The agent it concerns, if one.
+    pub agent: Option<String>,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// When it was stored, in milliseconds since the Unix epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_ms: Option<u64>,
+}
+
+/// The types of event. `docs/events.md` describes every field.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are the wire format, which the manual describes")]
+pub enum EventKind {
+    /// The run was started or resumed.
+    SessionStarted { cli_version: String, model: String },
+    /// A step began, with `done` items finished in earlier sittings.
+    StepStarted { step: String, total: u64, done: u64 },
+    /// Every item of a step has an outcome.
+    StepFinished { step: String, ok: u64, failed: u64 },
+    /// An agent took up a row.
+    AgentStarted { index: u64, resumed: bool },
+    /// An agent let go of its row.
+    AgentFinished {
+        index: u64,
+        status: ItemStatus,
+        output: Option<Json>,
+        error: Option<String>,
+        reused: bool,
+    },
+    /// A piece of a reply as it streams in.
+    Text { delta: String },
+    /// A piece of a model's reasoning as it streams in.
+    Reasoning { delta: String },
+    /// A whole prompt or reply.
+    Message { role: &'static str, text: String },
+    /// A model answered a call.
+    TurnDone {
+        model: String,
+        usage: Option<Usage>,
+        cost_usd: Option<f64>,
+        stop_reason: &'static str,
+    },
+    /// A model asked for a tool.
+    ToolStarted { call_id: String, name: String, arguments: Json },
+    /// A tool gave its result.
+    ToolFinished {
+        call_id: String,
+        name: String,
+        status: &'static str,
+        summary: String,
+        error: Option<String>,
+    },
+    /// The router picked a rung of the ladder.
+    Routed { model: String, rung: usize, rule: String },
+    /// An answer failed its check.
+    Checked { passed: bool, reason: String },
+    /// Older turns were replaced by this summary, to fit the model's window.
+    Summarised { text: String },
+    /// A call gave no reply. It may be tried again.
+    Error { message: String },
+    /// The sitting ended.
+    Result {
+        #[serde(flatten)]
+        report: Box<Report>,
+    },
+}
+
+impl RunEvent {
+    pub(crate) fn unstored(run: &str, agent: Option<String>, kind: EventKind) -> Self {
+        Self { v: 1, seq: None, run: run.to_owned(), agent, kind, at_ms: None }
+    }
+
+    /// The events that `entry` stands for. `report` supplies the result of an ending.
+    pub(crate) fn project(
+        run: &str,
+        plan: &Plan,
+        entry: &Entry,
+        report: impl FnOnce(&Ending) -> Report,
+    ) -> impl Iterator<Item = Self> {
+        let kinds = match &entry.fact {
+            Fact::Planned(_) => Vec::new(),
+            Fact::Flow(msg) => vec![of_flow(plan, msg)],
+            Fact::Agent(msg) => of_agent(msg),
+            Fact::Ended(ending) => vec![Some(EventKind::Result { report: report(ending).into() })],
+        };
+        debug_assert!(kinds.len() as u64 <= entry.fact.width());
+        kinds.into_iter().zip(entry.seq..).filter_map(move |(kind, seq)| {
+            let event = Self::unstored(run, entry.agent.as_ref().map(ToString::to_string), kind?);
+            Some(Self { seq: Some(seq), at_ms: Some(entry.at.0), ..event })
+        })
+    }
+}
+
+fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
+    let name = |step: &usize| Some(plan.steps.get(*step)?.name.clone());
+    let finished = |index, status, outcome: Option<&Outcome>, reused| EventKind::AgentFinished {
+        index,
+        status,
+        output: outcome.and_then(Outcome::output).cloned(),
+        error: outcome.and_then(Outcome::error).map(str::to_owned),
+        reused,
+    };
+    Some(match msg {
+        flow::Msg::Began(_) => {
+            let names: Vec<&str> = plan.steps.first()?.ladder.iter().map(|m| &*m.name).collect();
+            EventKind::SessionStarted { cli_version: plan.version.clone(), model: names.join(",") }
+        }
+        flow::Msg::Opened { step, total, done } => {
+            EventKind::StepStarted { step: name(step)?, total: *total, done: *done }
+        }
+        flow::Msg::Closed { step, ok, failed } => {
+            EventKind::StepFinished { step: name(step)?, ok: *ok, failed: *failed }
+        }
+        flow::Msg::Finished { item, outcome, reused } => {
+            finished(item.index, outcome.status(), Some(outcome), *reused)
+        }
+        flow::Msg::Stalled { item, .. } | flow::Msg::Stopped { item, .. } => {
+            finished(item.index, ItemStatus::Pending, None, false)
+        }
+        flow::Msg::Searched { .. } | flow::Msg::ConcurrencyChanged(_) | flow::Msg::Cancelled => {
+            return None;
+        }
+    })
+}
+
+/// A `None` leaves its sequence number unused.
+fn of_agent(msg: &agent::Msg) -> Vec<Option<EventKind>> {
+    let one = match msg {
+        agent::Msg::Started { index, prompt, .. } => {
+            let started = EventKind::AgentStarted { index: *index, resumed: false };
+            return vec![Some(started), message("user", prompt)];
+        }
+        agent::Msg::Replied { call, reply } => return of_reply(call, reply),
+        agent::Msg::Resumed { index, .. } => {
+            EventKind::AgentStarted { index: *index, resumed: true }
+        }
+        agent::Msg::Routed(verdict) => EventKind::Routed {
+            model: verdict.model.to_string(),
+            rung: verdict.rung,
+            rule: Json::of(&verdict.rule).to_plain().into_owned(),
+        },
+        agent::Msg::CallFailed { fault, .. } if fault.kind != FaultKind::Withdrawn => {
+            EventKind::Error { message: fault.message.clone() }
+        }
+        agent::Msg::ToolFinished { result, .. } => of_tool_result(result),
+        agent::Msg::Rejected { reason, .. } => {
+            EventKind::Checked { passed: false, reason: reason.clone() }
+        }
+        agent::Msg::CallFailed { .. }
+        | agent::Msg::Reserved { .. }
+        | agent::Msg::Cancelled
+        | agent::Msg::TimedOut => return Vec::new(),
+    };
+    vec![Some(one)]
+}
+
+fn of_reply(call: &CallRecord, reply: &Reply) -> Vec<Option<EventKind>> {
+    let said = match call.summary {
+        true => Some(EventKind::Summarised { text: reply.text.plain().into_owned() }),
+        false => message("assistant", &reply.text),
+    };
+    let done = EventKind::TurnDone {
+        model: call.model.to_string(),
+        usage: reply.usage,
+        cost_usd: reply.cost.map(Usd::dollars),
+        stop_reason: match reply.stop {
+            Stop::Finished if reply.calls.is_empty() => "stop",
+            Stop::Finished => "tool_calls",
+            Stop::Length => "length",
+            Stop::Refused => "refused",
+        },
+    };
+    let tools = reply.calls.iter().map(|call| {
+        let (call_id, name) = (call.id.clone(), call.name.clone());
+        Some(EventKind::ToolStarted { call_id, name, arguments: call.arguments.clone() })
+    });
+    [said, Some(done)].into_iter().chain(tools).collect()
+}
+
+fn of_tool_result(result: &ToolResult) -> EventKind {
+    let text = result.text.plain();
+    EventKind::ToolFinished {
+        call_id: result.call_id.clone(),
+        name: result.name.clone(),
+        status: if result.is_error { "error" } else { "success" },
+        summary: abridge(&text, 200).into_owned(),
+        error: result.is_error.then(|| text.to_string()),
+    }
+}
+
+fn message(role: &'static str, text: &Text) -> Option<EventKind> {
+    (!text.is_blank()).then(|| EventKind::Message { role, text: text.plain().into_owned() })
+}

@@ -1,0 +1,101 @@
+//! What the pipeline machine hears and what it asks for.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::agent::{Ending, Outcome, Pause};
+use crate::domain::ids::Item;
+use crate::domain::money::Usd;
+
+/// What may differ from one sitting of a run to the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub budget: Option<Usd>,
+    pub concurrency: usize,
+    /// Reuse nothing from other runs.
+    pub fresh: bool,
+    /// Where the rows are written when the sitting ends.
+    pub save: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Msg {
+    /// A sitting begins: the run's first, or a resume.
+    Began(Options),
+    /// `done` items succeeded in earlier sittings. Those that failed are to be tried again.
+    Opened {
+        step: usize,
+        total: u64,
+        done: u64,
+    },
+    /// Rows before `next` have been looked up among earlier runs' answers; `None` means all have.
+    Searched {
+        step: usize,
+        next: Option<u64>,
+    },
+    Finished {
+        item: Item,
+        outcome: Outcome,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        reused: bool,
+    },
+    Stalled {
+        item: Item,
+        outcome: Outcome,
+    },
+    Stopped {
+        item: Item,
+        pause: Option<Pause>,
+    },
+    Closed {
+        step: usize,
+        ok: u64,
+        failed: u64,
+    },
+    ConcurrencyChanged(usize),
+    Cancelled,
+}
+
+impl Msg {
+    /// The news of an agent's ending.
+    pub fn ended(item: Item, ending: Ending) -> Self {
+        match ending {
+            Ending::Finished(outcome) => Self::Finished { item, outcome, reused: false },
+            Ending::Stalled(outcome) => Self::Stalled { item, outcome },
+            Ending::Stopped(pause) => Self::Stopped { item, pause },
+        }
+    }
+
+    pub fn item(&self) -> Option<&Item> {
+        match self {
+            Self::Finished { item, .. }
+            | Self::Stalled { item, .. }
+            | Self::Stopped { item, .. } => Some(item),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Cmd {
+    Open {
+        step: usize,
+    },
+    /// Look for earlier answers to some rows, starting at `from`.
+    Search {
+        step: usize,
+        from: u64,
+    },
+    /// Start the next `count` items that have no outcome.
+    Spawn {
+        step: usize,
+        count: u64,
+    },
+    /// Put a message on record, and then deliver it.
+    Record(Msg),
+    /// Let calls in flight finish, since they are paid for, but send no more.
+    StopCalling,
+    CancelAgents,
+}

@@ -1,0 +1,61 @@
+//! The spending rule of one run.
+//!
+//! A call reserves its worst case before it is sent and settles when its cost is known, so what
+//! has been spent, plus what calls in flight could still cost, never passes the cap. A call whose
+//! cost we never learn stays counted in full: the provider may have billed it.
+
+use super::money::Usd;
+
+#[derive(Debug)]
+pub struct Ledger {
+    cap: Usd,
+    /// Spent, or possibly spent, by calls that are over.
+    closed: Usd,
+    /// Held by calls in flight.
+    open: Usd,
+    /// The most by which a call has cost more than its worst case, as behind a proxy that adds a
+    /// prompt of its own. Later calls reserve this much more.
+    margin: Usd,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reservation {
+    Held(Usd),
+    /// It does not fit now, but may once other calls settle.
+    Wait,
+    Refused {
+        left: Usd,
+    },
+}
+
+impl Ledger {
+    /// `already` is what earlier sittings of the run have spent or left unconfirmed.
+    pub fn new(cap: Usd, already: Usd) -> Self {
+        Self { cap, closed: already, open: Usd::ZERO, margin: Usd::ZERO }
+    }
+
+    pub fn reserve(&mut self, worst_case: Usd) -> Reservation {
+        let amount = worst_case + self.margin;
+        if amount.is_zero() || self.closed + self.open + amount <= self.cap {
+            self.open += amount;
+            Reservation::Held(amount)
+        } else if self.closed + amount <= self.cap {
+            Reservation::Wait
+        } else {
+            Reservation::Refused { left: self.cap - self.closed }
+        }
+    }
+
+    /// `cost` is `None` if it is not known.
+    pub fn settle(&mut self, held: Usd, cost: Option<Usd>) {
+        let cost = cost.unwrap_or(held);
+        self.open = self.open - held;
+        self.closed += cost;
+        self.margin = self.margin.max(cost - (held - self.margin));
+    }
+
+    #[cfg(test)]
+    pub fn open(&self) -> Usd {
+        self.open
+    }
+}

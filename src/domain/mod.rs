@@ -1,0 +1,25 @@
+//! Everything that decides, and the data it decides on. Pure: no clock, I/O or randomness.
+//!
+//! Whatever derives `Deserialize` here is stored in run files, so its shape is part of the format
+//! that every later release must open.
+
+pub mod agent;
+pub mod conversation;
+pub mod entry;
+pub mod event;
+pub mod fault;
+pub mod flow;
+pub mod ids;
+pub mod ledger;
+pub mod money;
+pub mod plan;
+pub mod replay;
+pub mod report;
+pub mod routing;
+pub mod shape;
+pub mod tally;
+pub mod template;
+pub mod text;
+
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,143 @@
+//! A checked pipeline together with the settings it runs under: the first entry of every journal.
+//! It holds the names of keys, never keys.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::money::Rates;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The release that made it.
+    pub version: String,
+    pub command: Command,
+    /// Where tools work.
+    pub dir: PathBuf,
+    pub steps: Vec<StepPlan>,
+    pub retry: Retry,
+    pub timeouts: Timeouts,
+    pub tools: ToolLimits,
+}
+
+/// What kind of run it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Command {
+    /// One agent.
+    Ask,
+    /// One agent per row.
+    Map,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepPlan {
+    pub name: String,
+    /// Where its rows came from. A step without a table has one item.
+    pub table: Option<Table>,
+    pub items: u64,
+    /// A template.
+    pub prompt: String,
+    /// A template.
+    pub system: Option<String>,
+    /// From cheap to strong. Never empty.
+    pub ladder: Vec<Model>,
+    pub tools: Vec<String>,
+    /// JSON Schema.
+    pub schema: Option<Value>,
+    pub attempts: u32,
+    pub max_turns: u32,
+    pub timeout: Option<Duration>,
+    /// A hash of all that shapes an answer besides the item's own prompt. `None` if answers of
+    /// this step must not be reused.
+    pub reuse_key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub path: PathBuf,
+    pub columns: Vec<String>,
+    /// More than the step has items, if it runs a sample.
+    pub rows: u64,
+}
+
+/// A model, resolved down to where and how it is called.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// What the user calls it.
+    pub name: Arc<str>,
+    pub api: Api,
+    /// What the provider calls it.
+    pub id: String,
+    pub endpoint: Option<Endpoint>,
+    /// Which weights, for a model that runs in this process.
+    pub revision: Option<String>,
+    pub params: Map<String, Value>,
+    pub max_output_tokens: Option<u32>,
+    pub context_window: Option<u64>,
+    pub price: Option<Price>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Openai,
+    /// OpenAI's protocol, from a server that cuts long prompts without saying so.
+    Ollama,
+    Anthropic,
+    Local,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub base_url: String,
+    pub api_key_env: Option<String>,
+    /// Set when both the URL and the key could come from the environment.
+    pub pairing: Option<Pairing>,
+    /// The request field that holds the output limit.
+    pub output_limit_field: String,
+}
+
+/// Lets a resume notice that the environment now holds another server's URL and key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pairing {
+    pub base_url_env: String,
+    pub base_url_value: Option<String>,
+    /// Sixteen bits of a hash: enough to tell keys apart, too few to say anything about one.
+    pub key_check: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Price {
+    Flat(Rates),
+    /// Looked up for each call, since list prices change with the prompt's length and the date.
+    Listed {
+        provider: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    pub max_attempts: u32,
+    pub initial_delay: Duration,
+    pub max_delay: Duration,
+    pub max_retry_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timeouts {
+    pub idle: Duration,
+    pub grace: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolLimits {
+    pub max_output_bytes: usize,
+    pub allow_secret_files: bool,
+}

@@ -1,0 +1,222 @@
+//! What users are told about a run.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::Lack;
+use super::money::{Usage, Usd};
+use super::plan::{Command, Plan};
+use super::tally::Tally;
+use super::text::Json;
+use crate::engine::Timestamp;
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// Every item succeeded.
+    Ok,
+    /// Some item failed, or the output could not be written.
+    Failed,
+    /// It lacks money or a working model.
+    Paused,
+    /// The user stopped it.
+    Cancelled,
+    /// A process owns it now.
+    Running,
+    /// Its process died.
+    Interrupted,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&Json::of(self).to_plain())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub status: Status,
+    pub error: Option<String>,
+    pub lacks: Option<Lack>,
+}
+
+impl From<Status> for Verdict {
+    fn from(status: Status) -> Self {
+        Self { status, error: None, lacks: None }
+    }
+}
+
+/// How many items there are, and what became of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Items {
+    /// All of them.
+    pub total: u64,
+    /// Those with an answer, reused ones included.
+    pub ok: u64,
+    /// Those that failed.
+    pub failed: u64,
+    /// Those whose answer came from an earlier run.
+    pub reused: u64,
+}
+
+impl Items {
+    /// Those that have neither succeeded nor failed.
+    pub fn pending(&self) -> u64 {
+        self.total.saturating_sub(self.ok + self.failed)
+    }
+}
+
+/// A run in figures, across all its resumes. This is the object that `--json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The run's id.
+    pub run: String,
+    /// Where it stands.
+    pub status: Status,
+    /// The answer, or for rows the list of successful answers. Rows' answers can be many, so they
+    /// are here only if they are small; [`StoredRun::output`](crate::StoredRun::output) has all.
+    pub output: Option<Json>,
+    /// Why it failed or paused.
+    pub error: Option<String>,
+    /// `None` if the cost of any call is unknown.
+    pub cost_usd: Option<f64>,
+    /// Tokens used.
+    pub usage: Usage,
+    /// Items and what became of them.
+    pub items: Items,
+    /// Reserved for calls whose cost never became known. It counts against the budget.
+    pub unconfirmed_usd: f64,
+    /// The cap on the whole run.
+    pub budget_usd: Option<f64>,
+    /// For a sample: the cost scaled up to all the rows of its file.
+    pub projected_cost_usd: Option<f64>,
+    /// For a sample: how many rows its file has.
+    pub projected_items: Option<u64>,
+    /// What a paused run needs.
+    pub lacks: Option<Lack>,
+    /// The cost by step and model.
+    pub costs: Vec<Cost>,
+    /// Calls that gave no reply.
+    pub failed_calls: u64,
+    /// How often a conversation was summarised to fit the model's window.
+    pub summaries: u64,
+    /// What kind of run it is.
+    pub command: Command,
+    /// The directory it works in.
+    pub dir: PathBuf,
+    /// The file its rows came from.
+    pub input_file: Option<PathBuf>,
+    /// The file its rows are written to.
+    pub output_file: Option<PathBuf>,
+    /// When it was first started, in milliseconds since the Unix epoch.
+    pub started_at_ms: u64,
+}
+
+/// What one step spent on one model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cost {
+    /// The step's name.
+    pub step: String,
+    /// The model's name.
+    pub model: String,
+    /// Calls that it answered.
+    pub calls: u64,
+    /// Tokens used.
+    pub usage: Usage,
+    /// `None` if the cost of any call is unknown.
+    pub cost_usd: Option<f64>,
+}
+
+impl Report {
+    pub(crate) fn new(
+        run: &str,
+        plan: &Plan,
+        started: Timestamp,
+        tally: &Tally,
+        verdict: Verdict,
+    ) -> Self {
+        let (total, items, options) = (tally.total(), tally.items(), tally.options.as_ref());
+        let table = plan.steps.first().and_then(|step| step.table.as_ref());
+        let all_rows = table.map(|table| table.rows).filter(|&rows| rows > items.total);
+        // Reused answers were free this time, so they say nothing about the price of a row.
+        let paid_for = items.ok + items.failed - items.reused;
+        let projected = total.cost().zip(all_rows).filter(|_| paid_for > 0);
+        let costs = plan.steps.iter().zip(&tally.steps).flat_map(|(step, tally)| {
+            tally.models.iter().map(|spend| Cost {
+                step: step.name.clone(),
+                model: spend.model.to_string(),
+                calls: spend.calls,
+                usage: spend.usage,
+                cost_usd: spend.cost().map(Usd::dollars),
+            })
+        });
+        Self {
+            run: run.to_owned(),
+            status: verdict.status,
+            output: None,
+            error: verdict.error,
+            cost_usd: total.cost().map(Usd::dollars),
+            usage: total.usage,
+            items,
+            unconfirmed_usd: tally.unconfirmed.dollars(),
+            budget_usd: options.and_then(|options| options.budget).map(Usd::dollars),
+            projected_cost_usd: projected.map(|(cost, rows)| cost.scaled(rows, paid_for).dollars()),
+            projected_items: all_rows,
+            lacks: verdict.lacks,
+            costs: costs.collect(),
+            failed_calls: tally.failed_calls,
+            summaries: tally.summaries,
+            command: plan.command,
+            dir: plan.dir.clone(),
+            input_file: table.map(|table| table.path.clone()),
+            output_file: options.and_then(|options| options.save.clone()),
+            started_at_ms: started.0,
+        }
+    }
+}
+
+/// One input row and what became of it: a line of `map`'s output.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// Its position in the input, from 0.
+    pub index: u64,
+    /// The row.
+    pub item: Json,
+    /// What became of it.
+    pub status: ItemStatus,
+    /// The answer.
+    pub output: Option<Json>,
+    /// The model that had it last.
+    pub model: Option<String>,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+/// What became of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ItemStatus {
+    /// It has an answer.
+    Ok,
+    /// It has an error.
+    Failed,
+    /// The run stopped before it was finished.
+    Pending,
+}
+
+impl fmt::Display for ItemStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Failed => "failed",
+            Self::Pending => "pending",
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! A run's totals: a fold over its journal, the same live and afterwards.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::{self, CallRecord};
+use super::entry::Fact;
+use super::fault::FaultKind;
+use super::flow::{self, Options};
+use super::ids::Digest;
+use super::money::{Usage, Usd};
+use super::report::Items;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Those of the latest sitting.
+    pub options: Option<Options>,
+    pub steps: Vec<StepTally>,
+    /// Reserved by calls whose cost is not known: in flight, cut off, or answered without usage.
+    pub unconfirmed: Usd,
+    pub failed_calls: u64,
+    pub summaries: u64,
+    /// Why the latest call failed, until one succeeds.
+    #[serde(skip)]
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepTally {
+    pub items: Items,
+    pub models: Vec<Spend>,
+    /// Sums of outcomes' digests: a sum, because the order of finishing must not matter.
+    ok_digests: u64,
+    failed_digests: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spend {
+    pub model: Arc<str>,
+    pub calls: u64,
+    pub usage: Usage,
+    known_cost: Usd,
+    calls_of_unknown_cost: u64,
+}
+
+impl Spend {
+    pub fn cost(&self) -> Option<Usd> {
+        (self.calls_of_unknown_cost == 0).then_some(self.known_cost)
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Planned(plan) => {
+                let items =
+                    plan.steps.iter().map(|step| Items { total: step.items, ..Items::default() });
+                self.steps =
+                    items.map(|items| StepTally { items, ..StepTally::default() }).collect();
+            }
+            Fact::Flow(msg) => self.add_flow(msg),
+            Fact::Agent(msg) => self.add_agent(msg),
+            Fact::Ended(_) => {}
+        }
+    }
+
+    fn add_flow(&mut self, msg: &flow::Msg) {
+        match msg {
+            flow::Msg::Began(options) => self.options = Some(options.clone()),
+            flow::Msg::ConcurrencyChanged(concurrency) => {
+                self.options.iter_mut().for_each(|options| options.concurrency = *concurrency);
+            }
+            flow::Msg::Opened { step, total, .. } => {
+                let Some(step) = self.steps.get_mut(*step) else { return };
+                (step.items.total, step.items.failed, step.failed_digests) = (*total, 0, 0);
+            }
+            flow::Msg::Finished { item, outcome, reused } => {
+                let Some(step) = self.steps.get_mut(item.step) else { return };
+                let (count, digests) = match outcome.output() {
+                    Some(_) => (&mut step.items.ok, &mut step.ok_digests),
+                    None => (&mut step.items.failed, &mut step.failed_digests),
+                };
+                *count += 1;
+                let output = outcome.output().map_or("", |output| output.get());
+                let placed = format!("{} {}", item.index, outcome.digest);
+                *digests = digests.wrapping_add(Digest::of([&placed, output]).to_u64());
+                step.items.reused += u64::from(*reused);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_agent(&mut self, msg: &agent::Msg) {
+        match msg {
+            agent::Msg::Reserved { held, .. } => self.unconfirmed += *held,
+            agent::Msg::Replied { call, reply } => {
+                self.trouble = None;
+                self.summaries += u64::from(call.summary);
+                if reply.cost.is_some() {
+                    self.unconfirmed = self.unconfirmed - call.held;
+                }
+                let Some(spend) = self.spend(call) else { return };
+                spend.calls += 1;
+                spend.usage += reply.usage.unwrap_or_default();
+                spend.known_cost += reply.cost.unwrap_or_default();
+                spend.calls_of_unknown_cost += u64::from(reply.cost.is_none());
+            }
+            agent::Msg::CallFailed { call, fault, .. } => {
+                if !fault.maybe_billed {
+                    self.unconfirmed = self.unconfirmed - call.held;
+                }
+                if !matches!(fault.kind, FaultKind::Withdrawn | FaultKind::OverBudget) {
+                    self.failed_calls += 1;
+                    self.trouble = Some(fault.message.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn spend(&mut self, call: &CallRecord) -> Option<&mut Spend> {
+        let models = &mut self.steps.get_mut(call.step)?.models;
+        let at = models.iter().position(|spend| spend.model == call.model).unwrap_or_else(|| {
+            models.push(Spend { model: call.model.clone(), ..Spend::default() });
+            models.len() - 1
+        });
+        models.get_mut(at)
+    }
+
+    /// Every step and model added up.
+    pub fn total(&self) -> Spend {
+        let mut total = Spend::default();
+        for spend in self.steps.iter().flat_map(|step| &step.models) {
+            total.calls += spend.calls;
+            total.usage += spend.usage;
+            total.known_cost += spend.known_cost;
+            total.calls_of_unknown_cost += spend.calls_of_unknown_cost;
+        }
+        total
+    }
+
+    /// What counts against the budget.
+    pub fn committed(&self) -> Usd {
+        self.total().known_cost + self.unconfirmed
+    }
+
+    pub fn items(&self) -> Items {
+        self.steps.iter().fold(Items::default(), |all, StepTally { items, .. }| Items {
+            total: all.total + items.total,
+            ok: all.ok + items.ok,
+            failed: all.failed + items.failed,
+            reused: all.reused + items.reused,
+        })
+    }
+
+    /// Of the conversations, the outputs and the usage; of nothing that depends on the machine.
+    pub fn fingerprint(&self) -> String {
+        let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens } =
+            self.total().usage;
+        let steps = self.steps.iter().flat_map(|step| [step.ok_digests, step.failed_digests]);
+        let numbers =
+            steps.chain([input_tokens, output_tokens, cache_read_tokens, cache_write_tokens]);
+        let numbers: Vec<_> = numbers.map(|number| number.to_string()).collect();
+        Digest::of(numbers.iter().map(String::as_str)).to_hex()
+    }
+}

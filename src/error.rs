@@ -1,0 +1,88 @@
+//! The one error type of the public API.
+
+use std::fmt::{self, Display};
+
+/// The result of a library call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong and where, and what to do next.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    next_step: Option<String>,
+}
+
+/// Whose fault an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Bad flags, settings or input. Nothing ran.
+    Input,
+    /// The disk, the network or a stored file let us down.
+    System,
+}
+
+impl Error {
+    /// An error in what the user gave.
+    pub fn input(message: impl Display) -> Self {
+        Self { kind: ErrorKind::Input, message: message.to_string(), next_step: None }
+    }
+
+    /// An error of the disk, the network or a stored file.
+    pub fn system(message: impl Display) -> Self {
+        Self { kind: ErrorKind::System, ..Self::input(message) }
+    }
+
+    /// Adds what the user should do about it.
+    pub fn next(mut self, step: impl Display) -> Self {
+        self.next_step = Some(step.to_string());
+        self
+    }
+
+    /// Puts the place in front of the message.
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Whose fault it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What went wrong, without the next step.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.next_step.iter().try_for_each(|step| write!(f, "\n next: {step}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// "unknown KIND `name`", with the nearest known name, or else all of them.
+pub(crate) fn unknown<'a>(
+    kind: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
+    let known: Vec<&str> = known.into_iter().collect();
+    let distance = |other: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
+    let nearest = known.iter().min_by_key(distance).filter(|other| distance(other) <= 2);
+    Error::input(format!("unknown {kind} `{name}`")).next(match nearest {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("use one of: {}", known.join(", ")),
+    })
+}
+
+/// An error's message followed by those of its causes.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,195 @@
+//! `index.db`: a cache over the run files, for listing runs and finding answers to reuse.
+//!
+//! Runs never write it. Whoever needs it first brings it up to date from the run files, so a
+//! killed run's answers are found like any other's, and deleting it loses nothing.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::store::private_file;
+use super::{Row, RunFile, Store, cannot_write};
+use crate::domain::agent::Outcome;
+use crate::domain::ids::{Digest, Seq};
+use crate::domain::report::{Report, Status};
+use crate::domain::text::Json;
+use crate::error::{Error, Result};
+
+const SCHEMA: &str = "
+    PRAGMA busy_timeout = 120000; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
+    CREATE TABLE IF NOT EXISTS reports (run TEXT PRIMARY KEY, stamp TEXT NOT NULL, report TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS steps (run TEXT, step INTEGER, request INTEGER, stamp TEXT, PRIMARY KEY (run, step));
+    CREATE TABLE IF NOT EXISTS answers (
+        request INTEGER, hash TEXT, occurrence INTEGER, run TEXT NOT NULL, seq INTEGER NOT NULL,
+        PRIMARY KEY (request, hash, occurrence)) WITHOUT ROWID;
+";
+
+pub struct Index {
+    db: Connection,
+    store: Store,
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::system(format!("cannot use index.db: {error}"))
+            .next("free some disk space, or delete that file; it is rebuilt from the runs")
+    }
+}
+
+impl Index {
+    pub fn open(store: &Store) -> Result<Self> {
+        store.prepare()?;
+        let path = store.folder().join("index.db");
+        let open = || -> Result<Connection> {
+            if !path.exists() {
+                private_file(&path).map_err(|error| cannot_write(&path, error))?;
+            }
+            let db = Connection::open(&path)?;
+            db.execute_batch(SCHEMA)?;
+            Ok(db)
+        };
+        let db = open().or_else(|error| fs::remove_file(&path).map_or(Err(error), |()| open()))?;
+        Ok(Self { db, store: store.clone() })
+    }
+
+    /// Every run's report, newest first, and the errors of those that cannot be read.
+    pub fn reports(&mut self) -> Result<(Vec<Report>, Vec<Error>)> {
+        let mut cached: HashMap<String, (String, String)> = self
+            .db
+            .prepare("SELECT run, stamp, report FROM reports")?
+            .query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?
+            .collect::<rusqlite::Result<_>>()?;
+        let (mut reports, mut errors, mut fresh) = (Vec::new(), Vec::new(), Vec::new());
+        for id in self.store.ids()? {
+            let Some((_, stamp)) = self.store.stamp(&id) else { continue };
+            let known = cached.remove(&id).filter(|(then, _)| *then == stamp);
+            let report =
+                match known.and_then(|(_, json)| serde_json::from_str::<Report>(&json).ok()) {
+                    Some(report) => Ok(report),
+                    None => RunFile::open(&self.store.path(&id))
+                        .and_then(|file| file.report(false))
+                        .inspect(|report| fresh.push((id.clone(), stamp, Json::of(report)))),
+                };
+            match report {
+                Ok(report) if report.status == Status::Interrupted && self.store.is_owned(&id) => {
+                    reports.push(Report { status: Status::Running, ..report });
+                }
+                Ok(report) => reports.push(report),
+                Err(error) => errors.push(error),
+            }
+        }
+        if !fresh.is_empty() || !cached.is_empty() {
+            let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for (id, stamp, report) in fresh {
+                change.execute(
+                    "INSERT OR REPLACE INTO reports VALUES (?, ?, ?)",
+                    [&id, &stamp, report.get()],
+                )?;
+            }
+            for gone in cached.keys() {
+                change.execute("DELETE FROM reports WHERE run = ?", [gone])?;
+            }
+            change.commit()?;
+        }
+        reports.sort_by(|a, b| (b.started_at_ms, &b.run).cmp(&(a.started_at_ms, &a.run)));
+        Ok((reports, errors))
+    }
+
+    /// Takes in the answers of every run but `own` that has a step with this `reuse_key`. Returns
+    /// whether there are any.
+    pub fn gather_answers(&mut self, reuse_key: &str, own: &str) -> Result<bool> {
+        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        update_steps(&change, &self.store)?;
+        let request = request_of(reuse_key);
+        let sources: Vec<(String, usize, Option<String>)> = change
+            .prepare("SELECT run, step, stamp FROM steps WHERE request = ? AND run != ?")?
+            .query_map(params![request, own], |row| row.try_into())?
+            .collect::<rusqlite::Result<_>>()?;
+        let mut changed: Vec<_> = sources
+            .iter()
+            .filter_map(|(run, step, then)| Some((self.store.stamp(run)?, run, step, then)))
+            .filter(|((_, now), .., then)| then.as_ref() != Some(now))
+            .collect();
+        // Oldest first, so that the newest answer to a question is the one that stays.
+        changed.sort();
+        for ((_, stamp), run, step, _) in changed {
+            let Ok(file) = RunFile::open(&self.store.path(run)) else { continue };
+            let mut add =
+                change.prepare_cached("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?)")?;
+            let taken = file.each_answer(*step, |(hash, occurrence, seq)| {
+                Ok(add.execute(params![request, hash, occurrence, run, seq]).map(drop)?)
+            });
+            // A damaged run is no source, and must not stop this one. A full disk fails the commit.
+            if taken.is_ok() {
+                change.execute(
+                    "UPDATE steps SET stamp = ? WHERE run = ? AND step = ?",
+                    params![stamp, run, step],
+                )?;
+            }
+        }
+        change.commit()?;
+        Ok(!sources.is_empty())
+    }
+
+    /// Drops all trace of runs whose files are gone.
+    pub fn forget_removed_runs(&mut self) -> Result<()> {
+        self.reports()?;
+        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        update_steps(&change, &self.store)?;
+        Ok(change.commit()?)
+    }
+
+    /// Those of `rows` that an earlier run has answered, with the answers.
+    pub fn answers(&mut self, reuse_key: &str, rows: Vec<Row>) -> Result<Vec<(Row, Outcome)>> {
+        let (request, mut by_run) =
+            (request_of(reuse_key), HashMap::<String, Vec<(Row, Seq)>>::new());
+        let reading = self.db.transaction()?;
+        let mut find = reading.prepare_cached(
+            "SELECT run, seq FROM answers WHERE request = ? AND hash = ? AND occurrence = ?",
+        )?;
+        for row in rows {
+            let found = find
+                .query_row(params![request, row.input_hash, row.occurrence], |hit| hit.try_into());
+            if let Some((run, seq)) = found.optional()? {
+                by_run.entry(run).or_default().push((row, seq));
+            }
+        }
+        let mut answers = Vec::new();
+        for (run, hits) in by_run {
+            let Ok(file) = RunFile::open(&self.store.path(&run)) else { continue };
+            answers.extend(
+                hits.into_iter().filter_map(|(row, seq)| Some((row, file.outcome_at(seq).ok()??))),
+            );
+        }
+        answers.sort_by_key(|(row, _)| row.item.index);
+        Ok(answers)
+    }
+}
+
+/// Makes `steps` list the steps of exactly the runs that exist.
+fn update_steps(db: &Connection, store: &Store) -> Result<()> {
+    let mut listed: HashSet<String> = db
+        .prepare("SELECT DISTINCT run FROM steps")?
+        .query_map([], |row| row.get(0))?
+        .collect::<rusqlite::Result<_>>()?;
+    for id in store.ids()?.into_iter().filter(|id| !listed.remove(id)) {
+        let Ok(file) = RunFile::open(&store.path(&id)) else { continue };
+        for (step, plan) in file.plan.steps.iter().enumerate() {
+            let request = plan.reuse_key.as_deref().map(request_of);
+            db.execute("INSERT INTO steps VALUES (?, ?, ?, NULL)", params![id, step, request])?;
+        }
+    }
+    // A removed run's answers may have displaced those of runs that remain, so gather those again.
+    for gone in listed {
+        let its_requests = "request IN (SELECT request FROM steps WHERE run = ?)";
+        db.execute(&format!("DELETE FROM answers WHERE {its_requests}"), [&gone])?;
+        db.execute(&format!("UPDATE steps SET stamp = NULL WHERE {its_requests}"), [&gone])?;
+        db.execute("DELETE FROM steps WHERE run = ?", [&gone])?;
+    }
+    Ok(())
+}
+
+fn request_of(reuse_key: &str) -> i64 {
+    Digest::of([reuse_key]).to_u64() as i64
+}

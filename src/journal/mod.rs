@@ -1,0 +1,65 @@
+//! Run files: one SQLite database per run, holding its plan, its rows and its messages.
+//!
+//! `entries` and `rows` are the truth. `outcomes` and `run.last_ending` only point into `entries`,
+//! so that a finished item or run loads without a fold.
+
+mod draft;
+mod index;
+mod reader;
+mod store;
+mod writer;
+
+use std::path::Path;
+
+pub use draft::Draft;
+pub use index::Index;
+pub use reader::{END, Row, RunFile};
+use rusqlite::{Connection, params};
+pub use store::{Ownership, Store};
+pub use writer::{Committed, Journal, Writer};
+
+use crate::domain::entry::{Entry, Fact};
+use crate::domain::flow;
+use crate::error::Error;
+
+/// "CSHT", so that `file` and we can tell a run file from any other database.
+const APPLICATION_ID: i32 = 0x4353_4854;
+const FORMAT: i32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE run (id TEXT NOT NULL, last_ending INTEGER);
+    CREATE TABLE entries (seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, agent TEXT, fact TEXT NOT NULL);
+    CREATE TABLE rows (place INTEGER PRIMARY KEY, hash TEXT NOT NULL, occurrence INTEGER NOT NULL, item TEXT NOT NULL);
+    CREATE TABLE outcomes (place INTEGER PRIMARY KEY, seq INTEGER NOT NULL, ok INTEGER NOT NULL);
+";
+
+/// A row's key: its step and its index in one integer, which SQLite stores and seeks fastest.
+fn place(step: usize, index: u64) -> u64 {
+    ((step as u64) << 40) + index
+}
+
+/// Stores `entry` and keeps the pointers true.
+fn insert(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
+    let fact =
+        serde_json::to_string(&entry.fact).expect("facts have string keys, so they serialise");
+    let agent = entry.agent.as_ref().map(|agent| agent.as_str());
+    db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
+        .execute(params![entry.seq, entry.at.0, agent, fact])?;
+    match &entry.fact {
+        Fact::Flow(flow::Msg::Finished { item, outcome, .. }) => db
+            .prepare_cached("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?)")?
+            .execute(params![place(item.step, item.index), entry.seq, outcome.output().is_some()]),
+        Fact::Flow(flow::Msg::Opened { step, .. }) => db.execute(
+            "DELETE FROM outcomes WHERE place >= ? AND place < ? AND NOT ok",
+            [place(*step, 0), place(step + 1, 0)],
+        ),
+        Fact::Ended(_) => db.execute("UPDATE run SET last_ending = ?", [entry.seq]),
+        _ => Ok(0),
+    }
+    .map(drop)
+}
+
+fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::system(format!("cannot write {}: {error}", path.display()))
+        .next("free some disk space, or set CALLSHEET_HOME to a folder that you can write")
+}

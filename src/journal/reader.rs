@@ -1,0 +1,373 @@
+//! Reading a run file, whether its run is live, finished or dead.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use reqwest::Url;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params};
+
+use super::{APPLICATION_ID, FORMAT, place};
+use crate::domain::agent::Outcome;
+use crate::domain::entry::{Ending, Entry, Fact};
+use crate::domain::event::RunEvent;
+use crate::domain::flow;
+use crate::domain::ids::{AgentId, Item, Seq};
+use crate::domain::plan::Plan;
+use crate::domain::report::{ItemStatus, Record, Report, Status, Verdict};
+use crate::domain::tally::Tally;
+use crate::domain::text::Json;
+use crate::engine::Timestamp;
+use crate::error::{Error, Result};
+use crate::rows::{Output, Sink};
+
+/// The most output that a report carries by itself.
+const SMALL_OUTPUT_BYTES: usize = 16 << 10;
+
+/// Later than any entry.
+pub const END: Seq = i64::MAX as Seq;
+
+pub struct RunFile {
+    file: Database,
+    pub id: String,
+    pub plan: Arc<Plan>,
+    pub started: Timestamp,
+}
+
+/// A row that has no outcome yet.
+pub struct Row {
+    pub item: Item,
+    pub input_hash: String,
+    pub occurrence: u64,
+    pub value: Json,
+}
+
+struct Database {
+    db: Connection,
+    path: PathBuf,
+}
+
+type Decoded<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+impl RunFile {
+    /// Opens a file of our own. If its process died, closing it folds the log back into the file.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::from(path, Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE))
+    }
+
+    /// Opens a file from anywhere, without needing to write beside it.
+    pub fn open_copy(path: &Path) -> Result<Self> {
+        let full = path.canonicalize().map_err(|error| Error::input(error).at(path.display()))?;
+        let mut log = full.clone().into_os_string();
+        log.push("-wal");
+        match Url::from_file_path(full) {
+            Ok(url) if !Path::new(&log).exists() => {
+                let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+                Self::from(path, Connection::open_with_flags(format!("{url}?immutable=1"), flags))
+            }
+            _ => Self::open(path),
+        }
+    }
+
+    fn from(path: &Path, db: rusqlite::Result<Connection>) -> Result<Self> {
+        let db = db.map_err(|error| Error::system(error).at(path.display()))?;
+        let file = Database { db, path: path.to_owned() };
+        let pragma = |name| file.db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        let foreign = || Error::system(format!("{} is not a callsheet run file", path.display()));
+        match pragma("application_id").and_then(|id| Ok((id, pragma("user_version")?))) {
+            Ok((APPLICATION_ID, FORMAT)) => {}
+            Ok((APPLICATION_ID, format)) if format > FORMAT => {
+                let path = path.display();
+                return Err(Error::system(format!(
+                    "{path} is from a newer callsheet: it has format {format}, and this release reads {FORMAT}"
+                ))
+                .next("upgrade callsheet"));
+            }
+            Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
+                return Err(file.unreadable(error));
+            }
+            _ => return Err(foreign()),
+        }
+        let id = file.one("SELECT id FROM run", [], |row| Ok(row.get(0)?))?;
+        match file.entry("SELECT * FROM entries ORDER BY seq LIMIT 1", [])? {
+            Some(Entry { fact: Fact::Planned(plan), at, .. })
+                if !plan.steps.is_empty()
+                    && plan.steps.iter().all(|step| !step.ladder.is_empty()) =>
+            {
+                let id = id.ok_or_else(|| file.damaged("it has no id"))?;
+                Ok(Self { file, id, plan, started: at })
+            }
+            _ => Err(file.damaged("it does not begin with a plan")),
+        }
+    }
+
+    pub fn last_entry(&self) -> Result<Entry> {
+        let last = self.file.entry("SELECT * FROM entries ORDER BY seq DESC LIMIT 1", [])?;
+        last.ok_or_else(|| self.file.damaged("it is empty"))
+    }
+
+    /// At most `most` entries, from those that begin after `after` and no later than `upto`.
+    pub fn entries(&self, after: Seq, upto: Seq, most: usize) -> Result<Vec<Entry>> {
+        let sql = "SELECT * FROM entries WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
+        self.file.all(sql, (after, upto, most), decode_entry)
+    }
+
+    /// Every entry in that span, a page at a time, so that no read holds up the writer's log.
+    pub fn each_entry(
+        &self,
+        mut after: Seq,
+        upto: Seq,
+        mut visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let page = self.entries(after, upto, 256)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.seq;
+            page.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+
+    /// The totals, and the ending if the run has not gone on since.
+    pub fn tally(&self) -> Result<(Tally, Option<Arc<Ending>>)> {
+        let sql = "SELECT * FROM entries WHERE seq = (SELECT last_ending FROM run)";
+        let (mut tally, mut ending, after) = match self.file.entry(sql, [])? {
+            Some(Entry { fact: Fact::Ended(end), seq, .. }) => (end.tally.clone(), Some(end), seq),
+            _ => (Tally::default(), None, 0),
+        };
+        self.each_entry(after, END, |entry| {
+            tally.add(&entry.fact);
+            ending = if let Fact::Ended(end) = entry.fact { Some(end) } else { None };
+            Ok(())
+        })?;
+        Ok((tally, ending))
+    }
+
+    /// The run as it stands. `owned` says whether a process has it now.
+    pub fn report(&self, owned: bool) -> Result<Report> {
+        let (tally, ending) = self.tally()?;
+        let unfinished = if owned { Status::Running } else { Status::Interrupted };
+        self.report_with(&tally, ending.map_or(unfinished.into(), |end| end.verdict.clone()))
+    }
+
+    pub fn report_with(&self, tally: &Tally, verdict: Verdict) -> Result<Report> {
+        let mut report = Report::new(&self.id, &self.plan, self.started, tally, verdict);
+        report.output = self.output(SMALL_OUTPUT_BYTES, END)?;
+        Ok(report)
+    }
+
+    /// The last step's answer as of entry `upto`, or its list of answers unless that is over
+    /// `most_bytes`.
+    pub fn output(&self, most_bytes: usize, upto: Seq) -> Result<Option<Json>> {
+        let step = self.plan.steps.len() - 1;
+        let sql = "SELECT e.* FROM outcomes o JOIN entries e USING (seq)
+                   WHERE o.place >= ? AND o.place < ? AND o.ok AND o.seq <= ? ORDER BY o.place";
+        let span = [place(step, 0), place(step + 1, 0), upto];
+        let answer = |entry| outcome_in(entry).and_then(|outcome| outcome.output().cloned());
+        if self.plan.steps[step].table.is_none() {
+            return Ok(self.file.entry(sql, span)?.and_then(answer));
+        }
+        let mut list = String::from("[");
+        self.file.each(sql, span, decode_entry, |entry| {
+            list.extend(answer(entry).iter().flat_map(|output| [output.get(), ","]));
+            Ok(list.len() <= most_bytes)
+        })?;
+        if list.len() > most_bytes {
+            return Ok(None);
+        }
+        list.truncate(list.len().max(2) - 1);
+        list.push(']');
+        Json::parse(&list).map(Some).map_err(|error| self.file.damaged(error))
+    }
+
+    /// The events that `entries` stand for.
+    pub fn events(&self, entries: &[Entry]) -> Result<Vec<RunEvent>> {
+        let mut events = Vec::new();
+        for entry in entries {
+            let mut output = None;
+            if let Fact::Ended(_) = entry.fact {
+                output = self.output(usize::MAX, entry.seq)?;
+            }
+            events.extend(RunEvent::project(&self.id, &self.plan, entry, |ending| Report {
+                output,
+                ..Report::new(
+                    &self.id,
+                    &self.plan,
+                    self.started,
+                    &ending.tally,
+                    ending.verdict.clone(),
+                )
+            }));
+        }
+        Ok(events)
+    }
+
+    /// The last step's records, ready to be written out.
+    pub fn records(&self) -> Output<'_> {
+        let step = &self.plan.steps[self.plan.steps.len() - 1];
+        let records =
+            |sink: Sink<'_>| self.each_record(false, |record| sink(record).map(|()| true));
+        Output { step, records: Box::new(records) }
+    }
+
+    /// The outcome that entry `seq` records.
+    pub fn outcome_at(&self, seq: Seq) -> Result<Option<Outcome>> {
+        Ok(self.file.entry("SELECT * FROM entries WHERE seq = ?", [seq])?.and_then(outcome_in))
+    }
+
+    /// At most `most` of the step's rows that have no outcome, starting at index `from`.
+    pub fn pending_rows(&self, step: usize, from: u64, most: usize) -> Result<Vec<Row>> {
+        let sql = "SELECT place, hash, occurrence, item FROM rows r WHERE place >= ? AND place < ?
+                   AND NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.place = r.place)
+                   ORDER BY place LIMIT ?";
+        self.file.all(sql, (place(step, from), place(step + 1, 0), most), |row| {
+            let (input_hash, occurrence): (String, _) = (row.get(1)?, row.get(2)?);
+            let agent = AgentId::new(step, &input_hash, occurrence);
+            let item = Item { step, index: row.get::<_, u64>(0)? - place(step, 0), agent };
+            Ok(Row { item, input_hash, occurrence, value: Json::parse(row.get_ref(3)?.as_str()?)? })
+        })
+    }
+
+    /// The last step's rows in input order, each with what became of it, while `visit` says go on.
+    pub fn each_record(
+        &self,
+        only_failed: bool,
+        visit: impl FnMut(Record) -> Result<bool>,
+    ) -> Result<()> {
+        let step = self.plan.steps.len() - 1;
+        let sql = "SELECT e.seq, e.at, e.agent, e.fact, r.place, r.item
+                   FROM rows r LEFT JOIN outcomes o USING (place) LEFT JOIN entries e USING (seq)
+                   WHERE r.place >= ?1 AND r.place < ?2 AND (NOT ?3 OR NOT o.ok) ORDER BY r.place";
+        let decode = |row: &rusqlite::Row<'_>| {
+            let entry = row.get::<_, Option<Seq>>(0)?.map(|_| decode_entry(row)).transpose()?;
+            let outcome = entry.and_then(outcome_in);
+            let outcome = outcome.as_ref();
+            Ok(Record {
+                index: row.get::<_, u64>(4)? - place(step, 0),
+                item: Json::parse(row.get_ref(5)?.as_str()?)?,
+                status: outcome.map_or(ItemStatus::Pending, Outcome::status),
+                output: outcome.and_then(Outcome::output).cloned(),
+                model: outcome.map(|outcome| outcome.model.to_string()),
+                error: outcome.and_then(Outcome::error).map(str::to_owned),
+            })
+        };
+        self.file.each(sql, (place(step, 0), place(step + 1, 0), only_failed), decode, visit)
+    }
+
+    /// Prepares [`Self::history`], with one pass over the journal.
+    pub fn find_unfinished_agents(&self) -> Result<()> {
+        let sql = "DROP TABLE IF EXISTS temp.unfinished;
+                   CREATE TEMP TABLE unfinished (agent, seq, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+                   INSERT INTO unfinished SELECT agent, seq FROM entries WHERE agent IN (
+                       SELECT (place >> 40) || '-' || hash || '-' || occurrence FROM rows r
+                       WHERE NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.place = r.place AND o.ok))";
+        self.file.db.execute_batch(sql).map_err(|error| self.file.unreadable(error))
+    }
+
+    /// What an agent that has not succeeded did in earlier sittings.
+    pub fn history(&self, agent: &AgentId) -> Result<Vec<Entry>> {
+        let sql = "SELECT e.* FROM unfinished u JOIN entries e USING (seq) WHERE u.agent = ? ORDER BY u.seq";
+        self.file.all(sql, [agent.as_str()], decode_entry)
+    }
+
+    /// Each successful item's input hash, occurrence, and the entry that has its answer.
+    pub(super) fn each_answer(
+        &self,
+        step: usize,
+        mut visit: impl FnMut((String, u64, Seq)) -> Result<()>,
+    ) -> Result<()> {
+        let sql = "SELECT hash, occurrence, seq FROM outcomes JOIN rows USING (place)
+                   WHERE place >= ? AND place < ? AND ok ORDER BY hash";
+        let span = [place(step, 0), place(step + 1, 0)];
+        self.file.each(sql, span, |row| Ok(row.try_into()?), |answer| visit(answer).map(|()| true))
+    }
+
+    pub(super) fn each_stored_row(
+        &self,
+        mut visit: impl FnMut((u64, String, u64, String)) -> Result<()>,
+    ) -> Result<()> {
+        self.file.each(
+            "SELECT * FROM rows",
+            [],
+            |row| Ok(row.try_into()?),
+            |row| visit(row).map(|()| true),
+        )
+    }
+}
+
+impl Database {
+    /// Visits the rows of a query while `visit` says go on.
+    fn each<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        decode: impl Fn(&rusqlite::Row<'_>) -> Decoded<T>,
+        mut visit: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        let mut query = self.db.prepare_cached(sql).map_err(|error| self.unreadable(error))?;
+        let mut rows = query.query(params).map_err(|error| self.unreadable(error))?;
+        while let Some(row) = rows.next().map_err(|error| self.unreadable(error))? {
+            if !visit(decode(row).map_err(|error| self.damaged(error))?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        decode: impl Fn(&rusqlite::Row<'_>) -> Decoded<T>,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.each(sql, params, decode, |one| {
+            all.push(one);
+            Ok(true)
+        })?;
+        Ok(all)
+    }
+
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        decode: impl Fn(&rusqlite::Row<'_>) -> Decoded<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.all(sql, params, decode)?.pop())
+    }
+
+    fn entry(&self, sql: &str, params: impl Params) -> Result<Option<Entry>> {
+        self.one(sql, params, decode_entry)
+    }
+
+    fn unreadable(&self, error: rusqlite::Error) -> Error {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) | None => self.damaged(error),
+            Some(_) => Error::system(format!("cannot read {}: {error}", self.path.display()))
+                .next("check that the disk has room and that the file is yours"),
+        }
+    }
+
+    fn damaged(&self, why: impl Display) -> Error {
+        Error::system(format!("{} is damaged: {why}", self.path.display()))
+            .next("restore it from a copy, or start the job again")
+    }
+}
+
+fn decode_entry(row: &rusqlite::Row<'_>) -> Decoded<Entry> {
+    let seq = row.get(0)?;
+    let fact = serde_json::from_str(row.get_ref(3)?.as_str()?);
+    Ok(Entry {
+        seq,
+        at: Timestamp(row.get(1)?),
+        agent: row.get_ref(2)?.as_str_or_null()?.map(AgentId::from),
+        fact: fact.map_err(|error| format!("entry {seq}: {error}"))?,
+    })
+}
+
+fn outcome_in(entry: Entry) -> Option<Outcome> {
+    match entry.fact {
+        Fact::Flow(flow::Msg::Finished { outcome, .. }) => Some(outcome),
+        _ => None,
+    }
+}

@@ -1,0 +1,146 @@
+//! The folder of run files, and who owns each.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::cannot_write;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    data: PathBuf,
+}
+
+/// The right to write one run. It is a lock of the operating system's, so it ends with its process
+/// however that ends.
+pub struct Ownership {
+    pub id: String,
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    pub fn new(data: &Path) -> Self {
+        Self { data: data.to_owned() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.data
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.file(id, "db")
+    }
+
+    fn file(&self, id: &str, extension: &str) -> PathBuf {
+        self.data.join("runs").join(format!("{id}.{extension}"))
+    }
+
+    /// Creates the folders if need be, for this user alone.
+    pub fn prepare(&self) -> Result<()> {
+        let runs = self.data.join("runs");
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&runs)
+            .map_err(|e| cannot_write(&runs, e))
+    }
+
+    pub fn ids(&self) -> Result<Vec<String>> {
+        self.names_ending(".db")
+    }
+
+    /// Runs that were killed while their rows were still being read, or are being read now.
+    pub fn draft_ids(&self) -> Result<Vec<String>> {
+        self.names_ending(".draft")
+    }
+
+    fn names_ending(&self, ending: &str) -> Result<Vec<String>> {
+        let runs = self.data.join("runs");
+        let names = fs::read_dir(&runs).and_then(|files| {
+            files.map(|file| Ok(file?.file_name().to_string_lossy().into_owned())).collect()
+        });
+        let names: Vec<String> = match names {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            other => other.map_err(|error| Error::system(error).at(runs.display()))?,
+        };
+        Ok(names.iter().filter_map(|name| Some(name.strip_suffix(ending)?.to_owned())).collect())
+    }
+
+    /// The one id that begins with `prefix`.
+    pub fn find(&self, prefix: &str) -> Result<String> {
+        let mut ids = self.ids()?;
+        ids.retain(|id| id.starts_with(prefix) && !prefix.is_empty());
+        match ids.as_slice() {
+            [id] => Ok(id.clone()),
+            [] => Err(Error::input(format!("there is no run `{prefix}`"))
+                .next("`callsheet ps` lists them")),
+            [a, b, ..] => {
+                Err(Error::input(format!("`{prefix}` could be {a} or {b}"))
+                    .next("give more of the id"))
+            }
+        }
+    }
+
+    pub fn own_new(&self) -> Result<Ownership> {
+        const ALPHABET: &[u8] = b"0123456789abcdefghjkmnpqrstvwxyz";
+        self.prepare()?;
+        let letter = || char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]);
+        self.own(&std::iter::repeat_with(letter).take(10).collect::<String>())
+    }
+
+    pub fn own(&self, id: &str) -> Result<Ownership> {
+        // Not the database itself: closing a second handle on it would drop SQLite's own locks.
+        let path = self.file(id, "lock");
+        let lock = private_file(&path).map_err(|error| cannot_write(&path, error))?;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => {
+                    return Ok(Ownership { id: id.to_owned(), path: self.path(id), _lock: lock });
+                }
+                // Someone was only asking whether it is owned.
+                Err(TryLockError::WouldBlock) if !self.is_owned(id) => std::thread::yield_now(),
+                Err(TryLockError::WouldBlock) => {
+                    return Err(Error::input(format!("run {id} is running in another process"))
+                        .next("wait for it to end, or stop that process first"));
+                }
+                Err(TryLockError::Error(error)) => return Err(cannot_write(&path, error)),
+            }
+        }
+    }
+
+    pub fn is_owned(&self, id: &str) -> bool {
+        let lock = File::open(self.file(id, "lock"));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// When the run was last written, and a text that changes whenever it is.
+    pub fn stamp(&self, id: &str) -> Option<(SystemTime, String)> {
+        let file = fs::metadata(self.path(id)).ok()?;
+        let log = fs::metadata(self.file(id, "db-wal")).ok().filter(|log| log.size() > 0);
+        let written = log.as_ref().unwrap_or(&file).modified().ok()?;
+        let nanos =
+            written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos();
+        Some((written, format!("{nanos} {} {}", file.size(), log.map_or(0, |log| log.size()))))
+    }
+
+    /// Deletes the run. Returns how many bytes that freed.
+    pub fn remove(&self, run: Ownership) -> Result<u64> {
+        let mut freed = 0;
+        for extension in ["db", "db-wal", "db-shm", "draft", "lock"] {
+            let path = self.file(&run.id, extension);
+            let Ok(file) = fs::metadata(&path) else { continue };
+            fs::remove_file(&path).map_err(|error| Error::system(error).at(path.display()))?;
+            freed += file.size();
+        }
+        Ok(freed)
+    }
+}
+
+/// Opens `path`, creating it for this user alone. SQLite gives its side files the same rights.
+pub(super) fn private_file(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}

@@ -1,0 +1,50 @@
+//! Runs swarms of LLM agents over rows of input, with every step journaled.
+//!
+//! ```no_run
+//! use callsheet::{Callsheet, Pipeline, Returns, Step};
+//!
+//! # async fn example() -> callsheet::Result<()> {
+//! let callsheet = Callsheet::builder().build().await?;
+//! let step = Step {
+//!     returns: Some(Returns::shape("{kind: [bug, billing, feature]}")?),
+//!     ..Step::new("Classify this ticket: {{ item.text }}")
+//! };
+//! let run = callsheet.run(Pipeline::map("tickets.csv", step)).await?;
+//! let report = run.wait().await?;
+//! println!("{} of {} done", report.items.ok, report.items.total);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A run does its work on threads of its own, so any tokio runtime with its time and I/O drivers
+//! will do.
+#![warn(missing_docs)]
+
+mod actors;
+mod api;
+mod domain;
+mod engine;
+mod error;
+mod journal;
+mod limits;
+mod notice;
+mod pipeline;
+mod rows;
+mod runners;
+mod settings;
+mod tools;
+
+pub use api::{
+    Builder, Callsheet, Events, Health, Progress, Removed, Replayed, Run, StoredRun, Sweep,
+};
+pub use domain::agent::Lack;
+pub use domain::event::{EventKind, RunEvent};
+pub use domain::money::{Usage, Usd};
+pub use domain::plan::Command;
+pub use domain::report::{Cost, ItemStatus, Items, Record, Report, Status};
+pub use domain::text::Json;
+pub use error::{Error, ErrorKind, Result};
+pub use notice::Notice;
+pub use pipeline::{Estimate, Pipeline, Returns, RunOptions, Step};
+pub use rows::{Format, Rows, read_text};
+pub use settings::{Home, Settings};

@@ -1,0 +1,151 @@
+//! Checks a pipeline against the settings and its input, so that no mistake costs money.
+
+use std::path::Path;
+
+use super::Pipeline;
+use crate::domain::ids::Digest;
+use crate::domain::plan::{Command, Endpoint, Model, Plan, StepPlan, Table};
+use crate::domain::shape::Shape;
+use crate::domain::template::{Prompts, Rendered};
+use crate::domain::text::{Json, abridge};
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+
+/// A pipeline whose step is sound, and whose rows are yet to be read.
+pub(crate) struct Compiled {
+    pipeline: Pipeline,
+    prompts: Prompts,
+    pub plan: Plan,
+    /// What the user should know, though it is no error.
+    pub notices: Vec<String>,
+}
+
+impl Compiled {
+    /// `default_tools` are what `ask` gets if it names none.
+    pub fn new(
+        pipeline: Pipeline,
+        settings: &Settings,
+        dir: &Path,
+        default_tools: &[&str],
+    ) -> Result<Self> {
+        let (step, has_rows, mut notices) = (&pipeline.step, pipeline.rows.is_some(), Vec::new());
+        if step.prompt.trim().is_empty() {
+            return Err(Error::input("the prompt is empty").next("say what the agent should do"));
+        }
+        // With no rows there is nothing to fill in, and braces in a question are just text.
+        let template = |text: &String| if has_rows { text.clone() } else { Prompts::literal(text) };
+        let system = step.system.as_ref().map(template);
+        let prompt = if has_rows { step.prompt.clone() } else { "{{ item }}".into() };
+        let prompts = Prompts::new(&prompt, system.as_deref())?;
+        if !prompts.vary_by_row() {
+            notices.push("the prompt does not use `item`, so every row is asked the same".into());
+        }
+
+        let mut names =
+            if step.models.is_empty() { settings.default_models() } else { &step.models };
+        let built_in = ["local".to_owned()];
+        if names.is_empty() {
+            notices.push("using the small built-in model; choose another with --model, as in openai/gpt-5-mini".into());
+            names = &built_in;
+        }
+        let ladder = names.iter().map(|name| settings.resolve(name, &step.params));
+
+        let defaults = default_tools.iter().filter(|_| !has_rows).map(ToString::to_string);
+        let mut tools = step.tools.clone().unwrap_or_else(|| defaults.collect());
+        tools.sort();
+        tools.dedup();
+        let schema = step.returns.as_ref().map(|returns| returns.0.clone());
+        schema.clone().map(Shape::new).transpose()?;
+
+        let step = StepPlan {
+            name: if has_rows { "map" } else { "ask" }.into(),
+            table: None,
+            items: 0,
+            prompt,
+            system,
+            ladder: ladder.collect::<Result<_>>()?,
+            tools,
+            schema,
+            attempts: step.attempts.unwrap_or(settings.attempts()).max(1),
+            max_turns: step.max_turns.unwrap_or(settings.max_turns()).max(1),
+            timeout: step.timeout.or(settings.agent_timeout()),
+            reuse_key: None,
+        };
+        let plan = Plan {
+            version: env!("CARGO_PKG_VERSION").into(),
+            command: if has_rows { Command::Map } else { Command::Ask },
+            dir: dir.to_owned(),
+            steps: vec![step],
+            retry: settings.retry(),
+            timeouts: settings.timeouts(),
+            tools: settings.tools,
+        };
+        Ok(Self { pipeline, prompts, plan, notices })
+    }
+
+    /// Renders the prompt for every row, and passes on those that are to run, with their index.
+    pub fn read_rows(
+        &mut self,
+        mut take: impl FnMut(u64, &Json, &Rendered) -> Result<()>,
+    ) -> Result<()> {
+        let (mut rows, limit) = (0, self.pipeline.sample.unwrap_or(u64::MAX));
+        let mut visit = |item: Json| {
+            let rendered = self.prompts.render(&item, rows)?;
+            if rows < limit {
+                take(rows, &item, &rendered)?;
+            }
+            rows += 1;
+            Ok(())
+        };
+        let step = &mut self.plan.steps[0];
+        match &self.pipeline.rows {
+            None => visit(Json::of(&self.pipeline.step.prompt))?,
+            Some(source) => {
+                let layout = source.read(&self.prompts.columns(), visit)?;
+                if rows == 0 {
+                    self.notices.push(format!("{} has no rows", source.path.display()));
+                }
+                let skipped = |title: &String| {
+                    format!("skipped a line above the header: {}", abridge(title, 80))
+                };
+                self.notices.extend(layout.titles.iter().map(skipped));
+                let path = std::path::absolute(&source.path).map_err(Error::input)?;
+                let path = path.to_string_lossy().into_owned().into();
+                step.table = Some(Table { path, columns: layout.columns, rows });
+            }
+        }
+        step.items = rows.min(limit);
+        Ok(())
+    }
+
+    /// The plan, once its rows are read and its models pinned.
+    pub fn into_plan(mut self) -> Plan {
+        for step in &mut self.plan.steps {
+            // What tools find can change, and `ask` means "now".
+            if step.table.is_some() && step.tools.is_empty() {
+                step.reuse_key = Some(reuse_key(step, self.prompts.fixed_system()));
+            }
+        }
+        self.plan
+    }
+}
+
+/// Leaves out what cannot change an answer: prices, keys and time limits.
+fn reuse_key(step: &StepPlan, system: Option<&str>) -> String {
+    let rung = |model: &Model| {
+        let url = model.endpoint.as_ref().map(|Endpoint { base_url, .. }| base_url);
+        let mut params = model.params.clone();
+        params.sort_keys();
+        Json::of(&(
+            &model.name,
+            model.api,
+            &model.id,
+            url,
+            &model.revision,
+            params,
+            model.max_output_tokens,
+        ))
+    };
+    let ladder: Vec<_> = step.ladder.iter().map(rung).collect();
+    Digest::of([Json::of(&(ladder, system, &step.schema, step.attempts)).get()]).to_hex()
+}

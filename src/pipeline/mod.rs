@@ -1,0 +1,124 @@
+//! Pipelines as callers describe them, and their checking into a [`Plan`](crate::domain::plan).
+
+mod compile;
+mod estimate;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub(crate) use compile::Compiled;
+pub use estimate::Estimate;
+use serde_json::{Map, Value};
+
+use crate::domain::money::Usd;
+use crate::domain::shape::schema_for;
+use crate::error::{Error, Result};
+use crate::rows::{Rows, read_text};
+
+/// A job to run: one agent, or one for each row of a file.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Pipeline {
+    step: Step,
+    rows: Option<Rows>,
+    sample: Option<u64>,
+    pub(crate) options: RunOptions,
+}
+
+/// What can be chosen anew whenever a run is started, resumed or forked. Whatever is left unset
+/// comes from the settings for a new run, and stays as it was otherwise.
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// The most that the whole run may spend, earlier sittings included.
+    pub budget: Option<Usd>,
+    /// How many agents may be in flight.
+    pub concurrency: Option<usize>,
+    /// Where to write the rows. Its extension picks the format.
+    pub output: Option<PathBuf>,
+    /// Reuse no answers of earlier runs.
+    pub fresh: bool,
+}
+
+impl Pipeline {
+    /// One agent. Its prompts are plain text, and by default it has the read-only tools.
+    pub fn ask(step: Step) -> Self {
+        Self { step, rows: None, sample: None, options: RunOptions::default() }
+    }
+
+    /// One agent per row. Its prompts are Jinja templates over `item` and `index`, and by default
+    /// it has no tools.
+    pub fn map(rows: impl Into<Rows>, step: Step) -> Self {
+        Self { rows: Some(rows.into()), ..Self::ask(step) }
+    }
+
+    /// Checks every row but runs only the first `rows`, and projects the cost of all.
+    pub fn sample(self, rows: u64) -> Self {
+        Self { sample: Some(rows), ..self }
+    }
+
+    /// Sets the budget, the concurrency and the output file.
+    pub fn options(self, options: RunOptions) -> Self {
+        Self { options, ..self }
+    }
+}
+
+/// What an agent is asked, and on what terms. Whatever is left unset comes from the settings.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    /// The task.
+    pub prompt: String,
+    /// The system prompt.
+    pub system: Option<String>,
+    /// A model, or a ladder from cheap to strong.
+    pub models: Vec<String>,
+    /// Passed to the provider with each call, such as `temperature`.
+    pub params: Map<String, Value>,
+    /// The names of the tools it may use.
+    pub tools: Option<Vec<String>>,
+    /// The shape that its answer must have.
+    pub returns: Option<Returns>,
+    /// Tries at an acceptable answer on each model.
+    pub attempts: Option<u32>,
+    /// Model calls for one agent.
+    pub max_turns: Option<u32>,
+    /// Running time for one agent.
+    pub timeout: Option<Duration>,
+}
+
+impl Step {
+    /// A step with only a prompt.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into(), ..Self::default() }
+    }
+}
+
+/// The shape of a typed answer.
+#[derive(Clone, Debug)]
+pub struct Returns(Value);
+
+impl Returns {
+    /// From the short form, such as `{kind: [bug, feature], urgent: boolean}`.
+    pub fn shape(yaml: &str) -> Result<Self> {
+        // Otherwise the allowed values `yes` and `no` would turn into booleans.
+        let options = serde_saphyr::options! { strict_booleans: true };
+        let shape = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+            Error::input(format!("not valid YAML: {error}"))
+                .next("write it like '{title: string, kind: [bug, feature]}'")
+        });
+        shape.and_then(|shape| schema_for(&shape)).map(Self)
+    }
+
+    /// From a JSON Schema.
+    pub fn schema(schema: Value) -> Self {
+        Self(schema)
+    }
+
+    /// From a file that holds a JSON Schema.
+    pub fn schema_file(path: &Path) -> Result<Self> {
+        serde_json::from_str(&read_text(path)?).map(Self).map_err(|error| {
+            Error::input(format!("not valid JSON: {error}"))
+                .at(path.display())
+                .next("correct it there")
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Constrained decoding: at each step, which tokens can still lead to an answer of the right shape.
+
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenId, TokenizerEnv};
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
+use tokenizers::Tokenizer;
+
+use super::chat::CALL_TAGS;
+use crate::domain::shape::Shape;
+use crate::error::{Error, Result};
+use crate::tools::Tool;
+
+pub struct Vocabulary {
+    pub trie: TokTrie,
+    tokenizer: Tokenizer,
+}
+
+impl Vocabulary {
+    /// `size` is how many scores the network gives, which may be more than there are tokens.
+    pub fn new(tokenizer: &Tokenizer, size: usize, end_tokens: &[TokenId]) -> Result<Self> {
+        let described = serde_json::to_value(tokenizer).map_err(Error::input)?;
+        let mut words =
+            llguidance::token_bytes_from_tokenizer_json(&described).map_err(Error::input)?;
+        words.resize(size.max(words.len()), Vec::new());
+        let known: Vec<_> =
+            end_tokens.iter().copied().filter(|&token| (token as usize) < words.len()).collect();
+        let first = *known
+            .first()
+            .ok_or_else(|| Error::input("its files name no token that ends a reply"))?;
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, first), &words)
+            .with_eos_tokens(&known);
+        let mut tokenizer = tokenizer.clone();
+        // What is tokenized here is a part of the answer, where nothing is a control token.
+        tokenizer.set_encode_special_tokens(true);
+        Ok(Self { trie, tokenizer })
+    }
+
+    /// The bytes that `token` adds to a reply. A control token adds none.
+    pub fn bytes(&self, token: TokenId) -> &[u8] {
+        if self.trie.is_special_token(token) { &[] } else { self.trie.token(token) }
+    }
+}
+
+impl TokenizerEnv for Vocabulary {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<TokenId> {
+        let encoded = str::from_utf8(bytes)
+            .ok()
+            .and_then(|text| self.tokenizer.encode_fast(text, false).ok());
+        // Some tokenizers put a space first, which is not what was asked for.
+        let exact = encoded
+            .map(|encoded| encoded.get_ids().to_vec())
+            .filter(|ids| self.trie.decode(ids) == bytes);
+        exact.unwrap_or_else(|| self.trie.greedy_tokenize(bytes))
+    }
+}
+
+pub struct Grammars(ParserFactory);
+
+impl Grammars {
+    pub fn new(vocabulary: Arc<Vocabulary>) -> Result<Self> {
+        let mut factory =
+            ParserFactory::new_simple(&(vocabulary as TokEnv)).map_err(Error::input)?;
+        factory.quiet();
+        Ok(Self(factory))
+    }
+
+    /// Allows an answer of this shape, or a call to one of `tools`.
+    pub fn matcher(&self, shape: &Shape, tools: &[&Tool]) -> Result<Matcher, String> {
+        let answer = guided(shape.schema().clone());
+        let grammar = if tools.is_empty() {
+            TopLevelGrammar::from_json_schema(answer)
+        } else {
+            let calls: Vec<Value> = tools.iter().map(|tool| call_schema(tool)).collect();
+            let (call, (open, close)) = (guided(json!({"anyOf": calls})), CALL_TAGS);
+            TopLevelGrammar::from_lark(format!(
+                "start: answer | \"{open}\\n\" call \"\\n{close}\"\nanswer: %json {answer}\ncall: %json {call}"
+            ))
+        };
+        let matcher = Matcher::new(self.0.create_parser(grammar));
+        let error = matcher.get_error();
+        error.map_or(Ok(matcher), |error| Err(error.lines().next().unwrap_or_default().to_owned()))
+    }
+}
+
+fn call_schema(tool: &Tool) -> Value {
+    let mut arguments: Value = serde_json::from_str(tool.parameters).unwrap_or_default();
+    arguments["additionalProperties"] = false.into();
+    json!({
+        "type": "object",
+        "properties": {"name": {"const": tool.name}, "arguments": arguments},
+        "required": ["name", "arguments"],
+        "additionalProperties": false,
+    })
+}
+
+/// Fixes the spacing, so that no tokens go on layout, and passes over keywords that a grammar
+/// cannot express; the answer is validated against the whole schema afterwards.
+fn guided(mut schema: Value) -> Value {
+    if let Value::Object(keys) = &mut schema {
+        let options = json!({
+            "whitespace_flexible": false, "item_separator": ", ", "key_separator": ": ",
+            "lenient": true, "coerce_one_of": true,
+        });
+        keys.insert("x-guidance".into(), options);
+    }
+    schema
+}

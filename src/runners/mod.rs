@@ -1,0 +1,150 @@
+//! Back ends. A runner does inference and nothing else: retries, accounting, tools and summaries
+//! belong to the agent machine, written once for all of them.
+//!
+//! A new back end is one module here and one line in [`build`].
+
+mod anthropic;
+mod http;
+#[cfg(feature = "local")]
+mod local;
+mod openai;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::domain::conversation::{Message, Reply, ToolCall};
+use crate::domain::event::EventKind;
+use crate::domain::fault::Fault;
+use crate::domain::ids::TurnId;
+use crate::domain::plan::{Api, Model};
+use crate::domain::shape::Shape;
+use crate::domain::text::{Json, Text, abridge};
+use crate::error::Result;
+use crate::notice::Notifier;
+use crate::tools::Tool;
+
+pub type TurnResult = Result<Reply, Fault>;
+
+pub trait TurnRunner: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Whether the back end is there and takes our key. Costs nothing.
+    fn ping(&self) -> BoxFuture<'_, Result<(), Fault>>;
+
+    /// One attempt at one call. Dropping the future cancels it.
+    fn execute<'a>(
+        &'a self,
+        request: &'a TurnRequest,
+        deltas: Deltas<'a>,
+    ) -> BoxFuture<'a, TurnResult>;
+
+    /// Which weights it loaded, if it loads any.
+    fn revision(&self) -> Option<&str> {
+        None
+    }
+}
+
+#[derive(Clone)]
+pub struct TurnRequest {
+    pub turn: TurnId,
+    pub system: Option<Text>,
+    pub messages: Arc<Vec<Message>>,
+    pub tools: Arc<[&'static Tool]>,
+    pub shape: Option<Arc<Shape>>,
+    pub max_output_tokens: Option<u32>,
+}
+
+/// Where pieces of a reply go as they arrive. `None` when nobody is listening.
+pub type Deltas<'a> = Option<&'a (dyn Fn(EventKind) + Sync)>;
+
+impl TurnRequest {
+    /// About the size of the request, and never less than that of its text.
+    pub fn bytes(&self) -> usize {
+        let tools =
+            self.tools.iter().map(|tool| 64 + tool.description.len() + tool.parameters.len());
+        self.system.as_ref().map_or(0, |system| system.quoted().len())
+            + self.messages.iter().map(Message::bytes).sum::<usize>()
+            + tools.sum::<usize>()
+            + self.shape.as_ref().map_or(0, |shape| shape.schema_text().len())
+    }
+
+    /// No token is shorter than a byte. Providers add a chat template to every request, and
+    /// instructions of their own to one with tools or a schema.
+    pub fn most_input_tokens(&self) -> u64 {
+        let added = if self.tools.is_empty() && self.shape.is_none() { 128 } else { 1024 };
+        self.bytes() as u64 + added
+    }
+}
+
+/// Fails if the model cannot be used: its key is missing, or its files cannot be had.
+pub async fn build(
+    model: &Model,
+    idle: Duration,
+    notifier: &Notifier,
+) -> Result<Arc<dyn TurnRunner>> {
+    let runner: Result<Arc<dyn TurnRunner>> = match model.api {
+        Api::Openai | Api::Ollama => {
+            openai::Runner::new(model, idle).map(|runner| Arc::new(runner) as _)
+        }
+        Api::Anthropic => anthropic::Runner::new(model, idle).map(|runner| Arc::new(runner) as _),
+        #[cfg(feature = "local")]
+        Api::Local => {
+            local::Runner::load(model, idle, notifier).await.map(|runner| Arc::new(runner) as _)
+        }
+        #[cfg(not(feature = "local"))]
+        Api::Local => {
+            let _ = notifier;
+            Err(crate::Error::input("this build has no in-process models")
+                .next("name another model, or build with the `local` feature"))
+        }
+    };
+    runner.map_err(|error| error.at(format!("model `{}`", model.name)))
+}
+
+/// Whether [`build`] would first download the model.
+pub fn needs_download(model: &Model) -> bool {
+    match model.api {
+        #[cfg(feature = "local")]
+        Api::Local => local::needs_download(model),
+        _ => false,
+    }
+}
+
+/// A tool call as a server sent it, in which anything may be missing.
+#[derive(Debug, Default)]
+struct RawCall {
+    id: String,
+    name: String,
+    arguments: String,
+    echo: Option<Json>,
+}
+
+/// Gives each call an id of its own and an object for arguments, as every server demands back.
+fn sound_calls(raw: Vec<RawCall>, turn: TurnId) -> Vec<ToolCall> {
+    let mut calls: Vec<ToolCall> = Vec::with_capacity(raw.len());
+    for RawCall { mut id, name, arguments, echo } in raw {
+        if id.trim().is_empty() || calls.iter().any(|call| call.id == id) {
+            id = format!("callsheet_{}_{}", turn.0, calls.len());
+        }
+        let object = match arguments.trim() {
+            "" | "null" => Some(no_arguments()),
+            // Some servers encode the arguments twice.
+            text => Json::parse(text).and_then(|json| Json::parse(&json.to_plain())).ok(),
+        };
+        let object = object.filter(|json| json.get().starts_with('{'));
+        calls.push(ToolCall {
+            id,
+            name: if name.is_empty() { "unnamed".into() } else { name },
+            malformed: object.is_none().then(|| abridge(&arguments, 500).into_owned()),
+            arguments: object.unwrap_or_else(no_arguments),
+            echo,
+        });
+    }
+    calls
+}
+
+fn no_arguments() -> Json {
+    Json::of(&serde_json::Map::new())
+}

@@ -1,0 +1,96 @@
+//! The body of a Chat Completions request. What never changes comes first, for prompt caches.
+
+use crate::domain::conversation::{Message, Reply};
+use crate::domain::plan::Model;
+use crate::domain::shape::Shape;
+use crate::runners::TurnRequest;
+use crate::runners::http::Body;
+
+/// What this server takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Dialect {
+    pub newer_limit_field: bool,
+    pub stream_options: bool,
+    pub json_schema: bool,
+    pub json_object: bool,
+    pub reasoning: bool,
+}
+
+pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
+    let mut body = Body::with_capacity(request.bytes() + 64 * request.messages.len() + 256);
+    body.raw(r#"{"model":"#).value(&model.id).raw(r#","stream":true"#).fields(&model.params);
+    if dialect.stream_options {
+        body.raw(r#","stream_options":{"include_usage":true}"#);
+    }
+    if let Some(limit) = request.max_output_tokens {
+        let field = if dialect.newer_limit_field { "max_completion_tokens" } else { "max_tokens" };
+        body.raw(",").value(field).raw(":").value(&limit);
+    }
+    if !request.tools.is_empty() {
+        body.raw(r#","tools":["#);
+        for tool in request.tools.iter() {
+            body.element().raw(r#"{"type":"function","function":{"name":"#).value(tool.name);
+            body.raw(r#","description":"#).value(tool.description);
+            body.raw(r#","parameters":"#).raw(tool.parameters).raw("}}");
+        }
+        body.raw("]");
+    // Beside tools, many servers enforce the format on every reply, so that no tool is ever called.
+    } else if let Some(shape) =
+        request.shape.as_ref().filter(|_| !model.params.contains_key("response_format"))
+    {
+        response_format(&mut body, shape, dialect);
+    }
+    body.raw(r#","messages":["#);
+    if let Some(system) = &request.system {
+        body.raw(r#"{"role":"system","content":"#).raw(system.quoted()).raw("}");
+    }
+    for message in request.messages.iter() {
+        body.element();
+        match message {
+            Message::User(text) => body.raw(r#"{"role":"user","content":"#).raw(text.quoted()),
+            Message::Assistant(reply) => assistant(&mut body, reply, dialect),
+            Message::Tool(result) => {
+                body.raw(r#"{"role":"tool","tool_call_id":"#).value(&result.call_id);
+                body.raw(r#","content":"#).raw(result.text.quoted())
+            }
+        }
+        .raw("}");
+    }
+    body.raw("]}");
+    body.into_bytes()
+}
+
+fn response_format(body: &mut Body, shape: &Shape, dialect: Dialect) {
+    // Both formats are for objects alone.
+    if shape.schema()["type"] != "object" {
+    } else if dialect.json_schema {
+        body.raw(
+            r#","response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":"#,
+        );
+        body.value(&shape.is_strict()).raw(r#","schema":"#).raw(shape.schema_text()).raw("}}");
+    } else if dialect.json_object {
+        body.raw(r#","response_format":{"type":"json_object"}"#);
+    }
+}
+
+fn assistant<'a>(body: &'a mut Body, reply: &Reply, dialect: Dialect) -> &'a mut Body {
+    body.raw(r#"{"role":"assistant","content":"#).raw(reply.text.quoted());
+    if let Some(fields) =
+        reply.echo.as_ref().filter(|_| dialect.reasoning).and_then(|echo| echo.read().ok())
+    {
+        body.fields(&fields);
+    }
+    if reply.calls.is_empty() {
+        return body;
+    }
+    body.raw(r#","tool_calls":["#);
+    for call in &reply.calls {
+        body.element().raw(r#"{"id":"#).value(&call.id);
+        if let Some(echo) = &call.echo {
+            body.raw(r#","extra_content":"#).raw(echo.get());
+        }
+        body.raw(r#","type":"function","function":{"name":"#).value(&call.name);
+        body.raw(r#","arguments":"#).value(call.arguments.get()).raw("}}");
+    }
+    body.raw("]")
+}
