@@ -8,6 +8,8 @@ mod http;
 #[cfg(feature = "local")]
 mod local;
 mod openai;
+#[cfg(test)]
+mod stream_tests;
 
 use std::sync::Arc;
 use std::time::Duration;

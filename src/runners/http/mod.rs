@@ -108,7 +108,8 @@ impl Server {
         deltas: Deltas<'_>,
     ) -> Result<(), Fault> {
         let mut request = Request::new(Method::POST, url.clone());
-        *request.body_mut() = Some(body.into());
+        // Wrapped, it is freed once sent. Otherwise reqwest keeps it for as long as the model thinks.
+        *request.body_mut() = Some(reqwest::Body::wrap(reqwest::Body::from(body)));
         let response = self.send(request).await.map_err(|fault| self.sign(fault))?;
         self.read(response, reply, deltas).await.map_err(|fault| self.sign(fault.billed()))
     }

@@ -1,0 +1,23 @@
+//! The one integration test binary: the real `callsheet`, against scripted models on loopback.
+//!
+//! Tests marked `#[ignore]` need real models or outside programs. `.ci/run` sets those up.
+
+mod ask;
+mod budget;
+mod docs;
+mod events;
+mod library;
+#[cfg(feature = "local")]
+mod local;
+mod map;
+mod outside;
+mod providers;
+mod resume;
+mod reuse;
+mod settings;
+mod stored;
+mod support;
+mod tables;
+mod tools;
+mod window;
+mod wire;
