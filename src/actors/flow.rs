@@ -123,16 +123,15 @@ impl FlowEffects {
         let Row { item, value, .. } = open.rows.pop_front().ok_or_else(missing)?;
         open.cursor = item.index + 1;
 
-        let (job, index, metered) =
-            (&self.run.steps[step].job, item.index, self.run.budget.is_some());
+        let (job, index, metering) = (&self.run.steps[step].job, item.index, self.run.metering);
         let past = if self.resuming { self.file.history(&item.agent)? } else { Vec::new() };
         let (agent, first) = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
-            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metered })
+            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metering })
         } else {
             let rendered = open.prompts.render(&value, index)?;
             let system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
             let prompt = crate::domain::text::Text::new(&rendered.prompt);
-            (Agent::new(job.clone()), agent::Msg::Started { index, prompt, system, metered })
+            (Agent::new(job.clone()), agent::Msg::Started { index, prompt, system, metering })
         };
         self.supervisor.do_send(Spawn { item, agent: Box::new(agent), first });
         Ok(())

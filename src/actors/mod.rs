@@ -19,7 +19,7 @@ pub use session::{Live, Sitting};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::agent::Job;
+use crate::domain::agent::{Job, Metering};
 use crate::domain::event::RunEvent;
 use crate::domain::ids::Seq;
 use crate::engine::{Tick, Timestamp};
@@ -35,7 +35,8 @@ struct Run {
     journal: Journal,
     feed: Feed,
     steps: Vec<Equipment>,
-    budget: Option<Budget>,
+    metering: Metering,
+    budget: Budget,
     /// Once cancelled, no further call is sent.
     closing: CancellationToken,
     span: tracing::Span,

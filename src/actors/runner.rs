@@ -41,7 +41,7 @@ pub(super) struct Attempt {
     pub backoff: Option<Duration>,
     /// When the agent first asked for this call, before any retries.
     pub first_asked: Instant,
-    /// Under a budget: fires once the reservation is on record.
+    /// If calls are metered: fires once the reservation is on record.
     pub proceed: Option<oneshot::Receiver<()>>,
     pub reply_to: Inbox<Msg>,
 }
@@ -108,9 +108,9 @@ impl RunnerActor {
             }
             let pass = backend.gate.enter().await;
             let at = SystemTime::now();
-            if let Some((budget, proceed)) = run.budget.as_ref().zip(attempt.proceed.take()) {
+            if let Some(proceed) = attempt.proceed.take() {
                 let held = hold
-                    .insert(budget.reserve(backend.worst_case(&attempt.request, at)?).await?)
+                    .insert(run.budget.reserve(backend.worst_case(&attempt.request, at)).await?)
                     .held;
                 attempt.record.held = held;
                 attempt.reply_to.post(Msg::Reserved { turn: attempt.record.turn, held });
@@ -143,19 +143,14 @@ impl RunnerActor {
 }
 
 impl Backend {
-    fn worst_case(&self, request: &TurnRequest, at: SystemTime) -> Result<Usd, Fault> {
-        // Only a local model is called without an output limit under a budget.
-        let output = request.max_output_tokens.unwrap_or(4096).into();
-        let worst = self
-            .pricing
+    /// Under a budget every model has a price and every call a limit. Without one, this is a guess.
+    fn worst_case(&self, request: &TurnRequest, at: SystemTime) -> Usd {
+        let (input, output) =
+            (request.most_input_tokens(), request.max_output_tokens.unwrap_or(4096));
+        self.pricing
             .as_ref()
-            .and_then(|price| price.worst_case(request.most_input_tokens(), output, at));
-        worst.ok_or_else(|| {
-            Fault::new(
-                FaultKind::OverBudget,
-                format!("the price of `{}` is not known", self.runner.name()),
-            )
-        })
+            .and_then(|price| price.worst_case(input, output.into(), at))
+            .unwrap_or_default()
     }
 }
 

@@ -18,9 +18,11 @@ use super::runner::RunnerActor;
 use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
 use super::{Backend, Equipment, Feed, Run, commits, now};
+use crate::domain::agent::Metering;
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
 use crate::domain::ids::Seq;
+use crate::domain::money::Usd;
 use crate::domain::report::{Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::engine::{CancelToken, DrivePolicy, OnCancel};
@@ -73,7 +75,14 @@ impl Sitting {
         }
         let unfinished = tally.items().total.saturating_sub(tally.items().ok);
         let agents = options.concurrency.min(unfinished.try_into().unwrap_or(usize::MAX)).max(1);
-        let budget = options.budget.map(|cap| Budget::new(cap, tally.committed()));
+        let budget = Budget::new(options.budget.unwrap_or(Usd::MAX), tally.committed());
+        let mut prices =
+            steps.iter().flat_map(|step| &step.backends).flat_map(|backend| &backend.pricing);
+        let metering = match options.budget {
+            Some(_) => Metering::Capped,
+            None if prices.any(|price| !price.is_free()) => Metering::Counted,
+            None => Metering::Off,
+        };
         let writer = Writer::start(&owner, began_after, tally, agents)?;
         let journal = writer.journal().clone();
         let feed =
@@ -84,6 +93,7 @@ impl Sitting {
             journal: journal.clone(),
             feed: feed.clone(),
             steps,
+            metering,
             budget,
             closing: Default::default(),
             span: tracing::info_span!("run", id = %owner.id),

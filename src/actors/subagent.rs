@@ -13,7 +13,7 @@ use super::engine::{Effects, EngineActor, Inbox};
 use super::router::{Route, Router};
 use super::runner::{Attempt, Execute, RunnerActor};
 use super::supervisor::{Finished, Supervisor};
-use crate::domain::agent::{Agent, Call, CallRecord, Cmd, Ending, Msg};
+use crate::domain::agent::{Agent, Call, CallRecord, Cmd, Ending, Metering, Msg};
 use crate::domain::conversation::Reply;
 use crate::domain::entry::Fact;
 use crate::domain::ids::{AgentId, Item, TurnId};
@@ -109,10 +109,10 @@ impl AgentEffects {
             self.first_asked = Instant::now();
         }
         let (call, cancelled) = oneshot::channel();
-        let (proceed, may_proceed) = run.budget.is_some().then(oneshot::channel).unzip();
+        let (proceed, may_proceed) = (run.metering != Metering::Off).then(oneshot::channel).unzip();
         self.turn = Turn { call: Some(call), proceed, tools: Vec::new() };
         let model = job.step.ladder[rung].name.clone();
-        let span = tracing::info_span!(parent: &self.span, "call", %model, turn = turn.0);
+        let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[rung].runner.name(), turn = turn.0);
         let attempt = Attempt {
             agent: self.item.agent.clone(),
             record: CallRecord { turn, step, model, held: Usd::ZERO, summary },

@@ -100,7 +100,7 @@ impl Run {
         sent.map_err(|_| Error::input(format!("run {} has ended", self.id)))
     }
 
-    /// Stops model calls now, and gives tools the grace period to finish.
+    /// Starts nothing new. Tools, and a swarm's calls in flight, get the grace period to finish.
     pub fn cancel(&self) {
         self.live.engine.cancel(OnCancel::Unwind { grace: self.grace });
     }

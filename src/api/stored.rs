@@ -104,6 +104,7 @@ impl StoredRun {
             self.file.each_entry(0, upto, |entry| replay.add(entry)).map(|()| replay)
         };
         let (first, second) = (fold()?, fold()?);
+        self.file.check_pointers()?;
         Ok(Replayed {
             fingerprint: first.fingerprint(),
             deterministic: first == second,

@@ -68,7 +68,13 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
             count(report.summaries)
         ));
     }
-    lines.extend(report.output_file.iter().map(|file| format!("output: {}", file.display())));
+    lines.extend(
+        report
+            .output_file
+            .iter()
+            .filter(|file| file.exists())
+            .map(|file| format!("output: {}", file.display())),
+    );
     lines.join("\n")
 }
 
@@ -84,7 +90,10 @@ pub fn trouble(report: &Report, quiet: bool) -> Option<String> {
         (Status::Paused, Some(Lack::Money)) => {
             format!("callsheet resume {run} --budget USD, with a larger total")
         }
-        (Status::Paused, _) => format!("once that is mended, callsheet resume {run}"),
+        (Status::Paused, _) => format!(
+            "once that is mended, callsheet resume {run}; it keeps its model and URL, so to change \
+             those, start the job again"
+        ),
         (Status::Failed, _) if report.items.failed > 1 => {
             format!(
                 "callsheet show {run} lists the failures; callsheet resume {run} tries them again"

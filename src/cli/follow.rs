@@ -46,7 +46,12 @@ pub async fn follow(
             () = meter.tick(&run) => {}
             () = signals.next() => {
                 stops += 1;
-                if stops == 1 { run.cancel() } else { run.abort() }
+                if stops > 1 {
+                    run.abort();
+                } else {
+                    run.cancel();
+                    meter.stopping();
+                }
             }
         }
     };

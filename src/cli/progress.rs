@@ -20,6 +20,7 @@ pub struct Meter {
     /// `None` if nothing is to be shown.
     timer: Option<Interval>,
     bar: Option<ProgressBar>,
+    has_rows: bool,
     began: Instant,
     /// Answers that earlier sittings paid for, which say nothing of this one's pace.
     earlier: u64,
@@ -45,7 +46,7 @@ impl Meter {
             timer.set_missed_tick_behavior(MissedTickBehavior::Skip);
             timer
         });
-        Self { timer, bar, began: Instant::now(), earlier: items.ok - items.reused }
+        Self { timer, bar, has_rows, began: Instant::now(), earlier: items.ok - items.reused }
     }
 
     /// Waits until it is time, and shows how far the run has got.
@@ -65,6 +66,16 @@ impl Meter {
                 bar.set_position(progress.items.ok + progress.items.failed);
                 bar.set_message(line);
             }
+        }
+    }
+
+    /// Says why the run has not stopped yet.
+    pub fn stopping(&self) {
+        let say = || tell("stopping once the calls in flight are answered; Ctrl+C again stops now");
+        match &self.bar {
+            _ if self.timer.is_none() || !self.has_rows => {}
+            Some(bar) => bar.suspend(say),
+            None => say(),
         }
     }
 

@@ -28,6 +28,8 @@ pub enum FaultKind {
     Overflow,
     /// This request will never be accepted, though others may.
     Rejected,
+    /// This request was turned away, in words that could apply to it alone or to all.
+    Denied,
     /// No request will be accepted: a bad key, an unknown model, no credit.
     Fatal,
     /// The budget cannot cover the call.

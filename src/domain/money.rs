@@ -14,6 +14,7 @@ pub struct Usd(u64);
 impl Usd {
     /// No money.
     pub const ZERO: Self = Self(0);
+    pub(crate) const MAX: Self = Self(u64::MAX);
 
     /// `None` unless `dollars` is a finite number, zero or more.
     pub fn from_dollars(dollars: f64) -> Option<Self> {

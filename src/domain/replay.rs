@@ -68,7 +68,10 @@ impl Replay {
             // The fingerprint must come from the folded conversation, not from its record.
             let folded = self.agents.get(&item.agent).map(Engine::state).and_then(Agent::ending);
             match folded {
-                Some(agent::Ending::Finished(folded) | agent::Ending::Stalled(folded)) => {
+                Some(
+                    agent::Ending::Finished(folded)
+                    | agent::Ending::Stalled { outcome: folded, .. },
+                ) => {
                     matches =
                         (folded.digest, folded.output()) == (outcome.digest, outcome.output());
                     *outcome = folded.clone();

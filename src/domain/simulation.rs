@@ -260,7 +260,8 @@ impl World {
             flow::Cmd::Record(msg) => process.effects.push(Effect::ToFlow(msg)),
             flow::Cmd::StopCalling => process.closing = true,
             flow::Cmd::CancelAgents => {
-                process.effects.extend(process.agents.keys().map(|&index| Effect::Cancel(index)))
+                process.closing = true;
+                process.effects.extend(process.agents.keys().map(|&index| Effect::Cancel(index)));
             }
             flow::Cmd::Search { .. } => unreachable!("nothing is reused"),
         }
@@ -276,9 +277,9 @@ impl World {
                 index,
                 prompt: Text::new("task"),
                 system: None,
-                metered: true,
+                metering: agent::Metering::Capped,
             },
-            false => agent::Msg::Resumed { index, metered: true },
+            false => agent::Msg::Resumed { index, metering: agent::Metering::Capped },
         };
         process.agents.insert(index, fold_agent(self.job.clone(), past).unwrap());
         self.tell_agent(process, index, first);
@@ -385,7 +386,7 @@ impl World {
             use FaultKind::*;
             let kind = self
                 .rng
-                .choice([Throttled, Passing, Passing, Unreachable, Fatal, Rejected])
+                .choice([Throttled, Passing, Passing, Unreachable, Fatal, Denied, Rejected])
                 .unwrap();
             return self.fail(process, index, call, held, Fault::new(kind, ""));
         }

@@ -111,7 +111,8 @@ impl Prompts {
 
     pub fn render(&self, item: &Json, index: u64) -> Result<Rendered> {
         let (item, row) = match item.read().map_err(Error::input)? {
-            serde_json::Value::Object(fields) => {
+            serde_json::Value::Object(mut fields) => {
+                keep_long_numbers(&mut fields, item);
                 let row = Arc::new(Row { fields, missed: Mutex::default() });
                 (Value::from_dyn_object(row.clone()), Some(row))
             }
@@ -155,6 +156,19 @@ pub fn column_key(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+/// A whole number past 64 bits is usually an id, and as a float it would lose digits.
+fn keep_long_numbers(fields: &mut serde_json::Map<String, serde_json::Value>, row: &Json) {
+    let is_long =
+        |value: &serde_json::Value| value.is_f64() && value.as_f64().map(f64::abs) > Some(9e18);
+    if fields.values().any(is_long)
+        && let Ok(written) = row.read::<std::collections::HashMap<String, Json>>()
+    {
+        for (name, value) in fields.iter_mut().filter(|(_, value)| is_long(value)) {
+            *value = written[name].get().into();
+        }
+    }
+}
+
 /// A row as templates see it.
 #[derive(Debug)]
 struct Row {
@@ -170,7 +184,8 @@ impl Row {
         let names = names.join(", ");
         let error = format!("{template} uses the column `{missed}`, but this row has {names}");
         Some(Error::input(error).next(format!(
-            "use one of those; if only some rows lack it, write `{{{{ item.{missed} | default('') }}}}`"
+            "use one of those, as in `item['A name']` if it has spaces; if only some rows lack it, \
+             write `{{{{ item.{missed} | default('') }}}}`"
         )))
     }
 }

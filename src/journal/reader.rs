@@ -253,6 +253,22 @@ impl RunFile {
         self.file.each(sql, (place(step, 0), place(step + 1, 0), only_failed), decode, visit)
     }
 
+    /// Checks that the rows are all there, and that the pointers lead to the right entries.
+    pub fn check_pointers(&self) -> Result<()> {
+        let sql = "SELECT (SELECT count(*) FROM rows) = ?
+                AND NOT EXISTS (SELECT 1 FROM run WHERE last_ending NOT IN (SELECT seq FROM entries))
+                AND (SELECT count(*) FROM outcomes WHERE ok) = (SELECT count(*) FROM entries
+                     WHERE fact ->> '$.flow.finished.outcome.answer' LIKE '{\"output\"%')
+                AND NOT EXISTS (SELECT 1 FROM outcomes o LEFT JOIN entries e USING (seq)
+                     WHERE o.place IS NOT ((e.fact ->> '$.flow.finished.item.step') << 40)
+                                          + (e.fact ->> '$.flow.finished.item.index'))";
+        let rows: u64 = self.plan.steps.iter().map(|step| step.items).sum();
+        match self.file.one(sql, [rows], |row| Ok(row.get(0)?))? {
+            Some(true) => Ok(()),
+            _ => Err(self.file.damaged("its rows and outcomes do not agree with its entries")),
+        }
+    }
+
     /// Prepares [`Self::history`], with one pass over the journal.
     pub fn find_unfinished_agents(&self) -> Result<()> {
         let sql = "DROP TABLE IF EXISTS temp.unfinished;

@@ -174,7 +174,7 @@ mod tests {
         assert!((1..=3).contains(&refused), "it should probe, and rarely: {refused}");
         assert_eq!(window.limit, 20);
 
-        (0..200).for_each(|_| drop(round(&mut window, &mut now, 200, 1000)));
+        assert!((0..200).all(|_| round(&mut window, &mut now, 200, 1000) == 0));
         assert!(window.limit >= 200, "{window:?}");
     }
 
@@ -183,7 +183,7 @@ mod tests {
         let (mut window, mut now) = (Window::new(), Instant::now());
         round(&mut window, &mut now, 64, 0);
         assert_eq!(window.limit, 1);
-        (0..5).for_each(|_| drop(round(&mut window, &mut now, 64, 1000)));
+        assert!((0..5).all(|_| round(&mut window, &mut now, 64, 1000) == 0));
         assert_eq!(window.limit, 32);
     }
 }

@@ -55,8 +55,11 @@ impl Pricing {
 
     /// As [`Self::cost`], for a reply that may not have said what it used.
     pub fn cost_of(&self, usage: Option<Usage>, at: SystemTime) -> Option<Usd> {
-        let is_free = matches!(self, Self::Flat(rates) if *rates == Rates::default());
-        if is_free { Some(Usd::ZERO) } else { self.cost(&usage?, at) }
+        if self.is_free() { Some(Usd::ZERO) } else { self.cost(&usage?, at) }
+    }
+
+    pub fn is_free(&self) -> bool {
+        matches!(self, Self::Flat(rates) if *rates == Rates::default())
     }
 
     /// The most that a call can cost, however the provider's cache treats its input.

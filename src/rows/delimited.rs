@@ -19,13 +19,22 @@ pub fn read(source: &Source, usual: u8, wanted: &[String], visit: Visit<'_>) -> 
         candidates.max_by_key(|&separator| fit(&sample, separator, wanted)).unwrap_or(usual)
     });
     let quoting = match misquote(source.text()?, separator)? {
-        None => true,
+        None => separator != b'\t' || !quotes_join_rows(&sample),
         // Many programs write tab-separated files in which a quote is just a character.
         Some(_) if separator == b'\t' => false,
         Some(error) => return Err(error),
     };
     let lines = lines(source.text()?, separator, quoting).skip(usize::from(declared.is_some()));
     table::read(lines, false, wanted, visit)
+}
+
+/// Whether tab-separated lines are each a whole row, and reading quotes would join some of them.
+fn quotes_join_rows(sample: &[u8]) -> bool {
+    let whole_lines = &sample[..memchr::memrchr(b'\n', sample).unwrap_or(0)];
+    let widths =
+        |quoting| lines(whole_lines, b'\t', quoting).flatten().map(|line| line.cells.len());
+    let bare: Vec<_> = widths(false).collect();
+    bare.iter().all(|&width| width > 1 && width == bare[0]) && widths(true).count() < bare.len()
 }
 
 /// Excel's `sep=;` on the first line.
@@ -37,15 +46,18 @@ fn declared_separator(sample: &[u8]) -> Option<u8> {
 }
 
 /// How well `separator` explains the sample. Greater is better.
-fn fit(sample: &[u8], separator: u8, wanted: &[String]) -> (usize, bool, usize, usize) {
+fn fit(sample: &[u8], separator: u8, wanted: &[String]) -> (usize, bool, bool, usize, usize) {
     let filled = lines(sample, separator, true).flatten().filter(|line| line.width() > 0);
     let sample: Vec<Line> = filled.take(SAMPLE_LINES).collect();
     let at = find_header(&sample, wanted);
     let Some(header) = sample.get(at) else { return Default::default() };
     let regular = sample[at..].iter().filter(|line| line.cells.len() == header.cells.len()).count();
     let percent_regular = 100 * regular / (sample.len() - at);
-    let is_table = header.width() > 1 && (at == 0 || (regular > 1 && percent_regular > 50));
-    (header.names(wanted), is_table, percent_regular, header.width())
+    // Under a lone cell, "Good, fast" is a row of one column, where "id,text" is a header.
+    let is_prose = header.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
+    let is_table =
+        header.width() > 1 && (at == 0 || (regular > 1 && percent_regular > 50 && !is_prose));
+    (header.names(wanted), is_table, at == 0, percent_regular, header.width())
 }
 
 fn lines(text: impl Read, separator: u8, quoting: bool) -> impl Iterator<Item = Result<Line>> {

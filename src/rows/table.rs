@@ -36,7 +36,7 @@ impl Line {
 }
 
 /// Which line of `sample` is the header: the one that names the most wanted columns, or else the
-/// first that is not a lone title. Only narrower lines may stand above it.
+/// first that is not a lone title. As a rule, only narrower lines may stand above it.
 pub fn find_header(sample: &[Line], wanted: &[String]) -> usize {
     let widest = sample.iter().map(Line::width).max().unwrap_or(0);
     let top = &sample[..sample.len().min(MAX_TITLE_LINES)];
@@ -44,7 +44,12 @@ pub fn find_header(sample: &[Line], wanted: &[String]) -> usize {
     let first_plain = top.iter().position(|line| !is_title(line)).unwrap_or(0);
     let below_narrower = |&at: &usize| {
         let filled = top[at].filled().count();
-        widest == 1 || top[..at].iter().all(|above| above.filled().count() < filled)
+        let set_apart = at > 0 && top[at].number > top[at - 1].number + 1;
+        // One matching cell could be data. Several, or one after a gap, are a header.
+        let is_surely_header = top[at].names(wanted) >= if set_apart { 1 } else { 2 };
+        widest == 1
+            || is_surely_header
+            || top[..at].iter().all(|above| above.filled().count() < filled)
     };
     let rank = |&at: &usize| (top[at].names(wanted), at == first_plain, std::cmp::Reverse(at));
     (0..top.len()).filter(below_narrower).max_by_key(rank).unwrap_or(0)

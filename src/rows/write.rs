@@ -135,7 +135,12 @@ impl Output<'_> {
                     (_, Ok(truth)) => sheet.write_boolean(row, column, truth),
                     _ => sheet.write_string(row, column, cell.to_plain()),
                 }
-                .map_err(|error| Error::system(error).at(format!("row {}", row + 1)))?;
+                .map_err(|error| {
+                    Error::system(format!(
+                        "row {}: {error} Resume with --output and a .csv or .jsonl file.",
+                        row + 1
+                    ))
+                })?;
             }
             row += 1;
             Ok(())

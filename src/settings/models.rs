@@ -187,7 +187,7 @@ impl Provider {
         });
         // Other servers that speak a provider's protocol tend to ignore the newer field, and so
         // the limit. Those that refuse the older one say so, and the runner then switches.
-        let elsewhere = self.base_url.as_ref().is_some_and(|own| own != url.as_str());
+        let elsewhere = self.base_url.as_ref().is_some_and(|own| !given.starts_with(own));
         let field = self.output_limit_field.as_deref().filter(|_| !elsewhere);
         let field = field.unwrap_or(OUTPUT_LIMIT_FIELDS[0]);
         if !OUTPUT_LIMIT_FIELDS.contains(&field) {

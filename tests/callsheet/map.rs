@@ -25,7 +25,7 @@ fn rows_run_at_once_and_come_out_in_input_order() {
 
 #[test]
 fn one_failing_row_never_stops_the_others() {
-    for (status, concurrency) in [(400, 4), (500, 1), (500, 4)] {
+    for (status, concurrency) in [(400, 4), (403, 1), (500, 1), (500, 4)] {
         let server = Server::start(move |call| match call.prompt() {
             "row 0" | "row 5" => Response::error(status, "Poison"),
             prompt => Response::text(prompt),
@@ -41,10 +41,10 @@ fn one_failing_row_never_stops_the_others() {
 fn a_value_is_never_a_template_and_the_system_prompt_may_use_the_row() {
     let server = Server::echo();
     let project = Project::new(&server);
-    project.write("in.jsonl", "{\"a\": \"{{ 1 + 1 }}\", \"b\": true, \"c\": [null], \"n\": 1.10}");
-    let mapped = project.run("map in.jsonl -p '{{ index }} {{ item.a }} {{ item.b }} {{ item.c }}' --system '{{ item.B }}'");
+    project.write("in.jsonl", "{\"a\": \"{{ 1 + 1 }}\", \"b\": true, \"c\": [null], \"n\": 1.10, \"id\": 12345678901234567890123}");
+    let mapped = project.run("map in.jsonl -p '{{ index }} {{ item.a }} {{ item.b }} {{ item.c }}' --system '{{ item.ID }}'");
     assert_eq!(mapped.exits(0).prints("1.10").column("output"), ["0 {{ 1 + 1 }} true [null]"]);
-    assert_eq!(server.calls()[0].said_by("system"), ["true"]);
+    assert_eq!(server.calls()[0].said_by("system"), ["12345678901234567890123"]);
 }
 
 #[test]

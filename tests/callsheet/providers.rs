@@ -131,7 +131,8 @@ fn anthropic_is_asked_to_cache_and_to_keep_the_shape() {
 fn a_fault_that_no_retry_mends_pauses_the_run_at_once() {
     let faults = [
         (Response::error(401, "Bad key"), 4),
-        (Response::error(404, "No such model"), 4),
+        (Response::error(404, "model_not_found"), 4),
+        (Response::error(403, "Not in this country"), 6),
         (Response::error(429, "insufficient_quota"), 4),
         (Response::error(429, "Come back tomorrow").header("retry-after", "86400"), 4),
         (Response::error(307, "Elsewhere").header("location", "/elsewhere"), 4),

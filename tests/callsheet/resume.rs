@@ -1,4 +1,6 @@
 use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::sync::{Arc, Barrier};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -69,7 +71,7 @@ fn killed_at_random_moments_every_row_still_comes_out_once_and_in_order() {
 fn a_signal_cancels_writes_what_finished_and_can_be_resumed() {
     for signal in [Signal::INT, Signal::TERM] {
         let server = Server::replies([Response::text("row 0"), Response::hang()]);
-        let project = Project::new(&server);
+        let project = Project::new(&server).with("CALLSHEET_TIMEOUTS__GRACE", "50ms");
         let running = project.rows(3).start(&format!("{MAP} -j 1 -o out.jsonl"));
         server.wait_for(2);
         assert_eq!(project.latest()["status"], "running");
@@ -144,4 +146,43 @@ fn a_full_disk_stops_the_run_before_it_acts_and_loses_nothing() {
     );
     assert_eq!(project.run("resume").exits(0).column("output"), echoes(200));
     assert!(server.count() <= 202);
+}
+
+#[test]
+fn the_first_signal_keeps_the_calls_in_flight_and_the_second_does_not_wait() {
+    let release = Arc::new(Barrier::new(2));
+    let held = release.clone();
+    let server = Server::start(move |call| match call.prompt() {
+        "row 0" => (held.wait(), Response::text("late")).1,
+        _ => Response::hang(),
+    });
+    let project = Project::new(&server).with("CALLSHEET_TIMEOUTS__GRACE", "1h");
+    let mut running = project.rows(3).start(&format!("{MAP} -j 2 --events -o out.jsonl -m priced"));
+    server.wait_for(2);
+    let mut said = BufReader::new(running.child().stderr.take().unwrap()).lines();
+    let mut events = BufReader::new(running.child().stdout.take().unwrap()).lines();
+    running.send(Signal::INT);
+    said.find(|line| line.as_ref().unwrap().contains("stopping")).unwrap().unwrap();
+    release.wait();
+    events.find(|line| line.as_ref().unwrap().contains("agent_finished")).unwrap().unwrap();
+    running.signal(Signal::INT).exits(130);
+    assert_eq!(column(&project.read("out.jsonl"), "status"), ["ok", "pending", "pending"]);
+    assert!(
+        project.latest()["unconfirmed_usd"].as_f64() > Some(0.0),
+        "the dropped call should show"
+    );
+}
+
+#[test]
+fn rows_that_look_like_an_outage_do_not_block_those_after_them() {
+    let server = Server::start(|call| match call.prompt() {
+        "row 1" | "row 2" | "row 3" | "row 4" => Response::error(500, "Poison"),
+        prompt => Response::text(prompt),
+    });
+    let project = Project::new(&server);
+    project.rows(6).map("-j 1").exits(3);
+    assert_eq!(
+        project.run("resume").exits(1).column("status"),
+        ["ok", "failed", "failed", "failed", "failed", "ok"]
+    );
 }

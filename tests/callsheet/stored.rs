@@ -57,6 +57,10 @@ fn replay_notices_an_edit_and_says_what_is_wrong_with_a_file() {
     }
     after("DELETE FROM entries WHERE fact LIKE '%\"started\"%'").exits(1).says("does not fit");
     after("UPDATE entries SET fact = '{' WHERE seq = 2").exits(1).says("is damaged");
+    after("DELETE FROM outcomes WHERE place = 0").exits(1).says("do not agree");
+    after("UPDATE outcomes SET seq = (SELECT max(seq) FROM outcomes)")
+        .exits(1)
+        .says("do not agree");
     after("PRAGMA user_version = 2").exits(1).says("newer callsheet");
     project
         .write("cut.db", &original[..original.len() / 2])

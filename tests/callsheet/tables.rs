@@ -54,6 +54,14 @@ fn one_column_and_plain_text_keep_their_commas_and_quotes() {
     project
         .write("one.csv", "Notes\ntext\na, b\nc\n")
         .write("bare.tsv", "id\ttext\n1\t\"a\", b\n2\tc\n");
+    project
+        .write("prose.csv", "text\na, b\nc, d\ne, f\n")
+        .write("inches.tsv", "id\ttext\n1\t\"a\n2\t5\"\n");
+    assert_eq!(
+        project.run("map prose.csv -p '{{ item }}'").column("item")[0],
+        json!({"text": "a, b"})
+    );
+    assert_eq!(project.run("map inches.tsv -p '{{ item.text }}'").column("output"), ["\"a", "5\""]);
     project.write("lines.txt", utf16("a, b\r\n\r\nc"));
     assert_eq!(
         project.run("map one.csv -p '{{ item.text }}'").says("Notes").column("output"),

@@ -15,8 +15,8 @@ pub struct Job {
     /// The system prompt of agents that have none of their own.
     pub system: Option<Text>,
     pub retry: Retry,
-    /// Whether a provider that is down pauses the run, or just fails the item.
-    pub pause_on_outage: bool,
+    /// Nobody is waiting on this one answer, so an outage pauses the run instead of failing it.
+    pub is_batch: bool,
 }
 
 impl Job {
@@ -28,7 +28,7 @@ impl Job {
                 shape: step.schema.clone().map(Shape::new).transpose()?.map(Arc::new),
                 system: None,
                 retry: plan.retry,
-                pause_on_outage: plan.command != Command::Ask,
+                is_batch: plan.command != Command::Ask,
             };
             job.system = job.system_prompt(job.prompts()?.fixed_system());
             Ok(Arc::new(job))

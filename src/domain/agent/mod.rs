@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use history::History;
 pub use job::Job;
-pub use msg::{Answer, Call, CallRecord, Cmd, Ending, Lack, Msg, Outcome, Pause};
+pub use msg::{Answer, Call, CallRecord, Cmd, Ending, Lack, Metering, Msg, Outcome, Pause};
 
 use super::conversation::{Message, Reply, Stop, ToolResult};
 use super::ids::TurnId;
@@ -33,8 +33,10 @@ pub struct Agent {
     index: u64,
     system: Option<Text>,
     history: History,
-    metered: bool,
+    metering: Metering,
     cancelled: bool,
+    /// It has ended as [`Ending::Stalled`] before.
+    has_stalled: bool,
     turn: TurnId,
     rung: usize,
     /// Replies since it started or resumed, against `max_turns`.
@@ -76,16 +78,16 @@ impl Machine for Agent {
             return Vec::new();
         }
         match msg {
-            Msg::Started { index, prompt, system, metered } => {
+            Msg::Started { index, prompt, system, metering } => {
                 self.history = History::new(prompt);
                 self.system = system.or_else(|| self.job.system.clone());
-                (self.index, self.metered) = (index, metered);
+                (self.index, self.metering) = (index, metering);
                 match self.job.step.ladder.len() {
                     1 => self.call(None),
                     _ => self.route(Question { failed: None }),
                 }
             }
-            Msg::Resumed { metered, .. } => self.resume(metered),
+            Msg::Resumed { metering, .. } => self.resume(metering),
             Msg::Routed(verdict) => {
                 self.history.hand_over();
                 (self.rung, self.rejections, self.cut_offs) = (verdict.rung, 0, 0);
@@ -104,7 +106,13 @@ impl Machine for Agent {
             Msg::Rejected { reason, feedback, .. } => self.on_rejection(reason, feedback),
             Msg::Cancelled => {
                 self.cancelled = true;
-                vec![Cmd::CancelTurn]
+                // A swarm's calls in flight are paid for, and a resume would pay for them again.
+                let worth_waiting = self.job.is_batch && self.model().api != Api::Local;
+                if worth_waiting && self.state == State::Calling {
+                    Vec::new()
+                } else {
+                    vec![Cmd::CancelTurn]
+                }
             }
             Msg::TimedOut => {
                 let limit = humantime::format_duration(self.job.step.timeout.unwrap_or_default());
@@ -118,7 +126,9 @@ impl Machine for Agent {
     fn phase(&self) -> Phase {
         match self.state {
             State::New | State::Ended(_) => Phase::Settled,
-            State::Reserving => Phase::Waiting,
+            State::Reserving if self.metering == Metering::Capped && self.failed_calls == 0 => {
+                Phase::Waiting
+            }
             _ => Phase::Busy,
         }
     }
@@ -139,7 +149,8 @@ impl Agent {
             index: 0,
             system: None,
             history: History::new(Text::new("")),
-            metered: false,
+            metering: Metering::Off,
+            has_stalled: false,
             cancelled: false,
             turn: TurnId::default(),
             rung: 0,
@@ -193,8 +204,8 @@ impl Agent {
         self.reported_window.or(self.model().context_window)
     }
 
-    fn resume(&mut self, metered: bool) -> Vec<Cmd> {
-        (self.metered, self.cancelled, self.failed_calls) = (metered, false, 0);
+    fn resume(&mut self, metering: Metering) -> Vec<Cmd> {
+        (self.metering, self.cancelled, self.failed_calls) = (metering, false, 0);
         match &self.state {
             State::Routing(question) => vec![Cmd::Route(*question)],
             State::Tools { reply, results } => {
@@ -234,7 +245,7 @@ impl Agent {
             None => (self.system.clone(), self.history.messages().clone()),
         };
         self.turn.0 += 1;
-        self.state = if self.metered { State::Reserving } else { State::Calling };
+        self.state = if self.metering == Metering::Off { State::Calling } else { State::Reserving };
         vec![Cmd::Call(Call {
             turn: self.turn,
             rung: self.rung,
@@ -251,7 +262,7 @@ impl Agent {
         let first = match self.model().api {
             _ if self.model().max_output_tokens.is_some() => return None,
             Api::Local => return None,
-            _ if self.metered => 0,
+            _ if self.metering == Metering::Capped => 0,
             // This API takes no call without a limit.
             Api::Anthropic => 1,
             Api::Openai | Api::Ollama => return None,

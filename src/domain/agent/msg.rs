@@ -22,13 +22,12 @@ pub enum Msg {
         /// Only if it differs from the step's.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         system: Option<Text>,
-        /// Whether the run has a budget.
-        metered: bool,
+        metering: Metering,
     },
     /// Go on from wherever an earlier sitting left off, with fresh allowances.
     Resumed {
         index: u64,
-        metered: bool,
+        metering: Metering,
     },
     Routed(Verdict),
     /// This much money is set aside for the call, which is about to be sent.
@@ -58,6 +57,18 @@ pub enum Msg {
     },
     Cancelled,
     TimedOut,
+}
+
+/// What happens about money before each call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metering {
+    /// Nothing: the models are free, or their price is not known.
+    Off,
+    /// Its likely worst case goes on record, so that a call whose cost is never learned shows.
+    Counted,
+    /// As `Counted`, under a budget. The call then needs an output limit, and may have to wait.
+    Capped,
 }
 
 /// Which call a reply or a fault belongs to, with enough to account for it alone.
@@ -107,7 +118,10 @@ pub struct Call {
 pub enum Ending {
     Finished(Outcome),
     /// Its calls kept failing and no other got through: either this item or the server is at fault.
-    Stalled(Outcome),
+    Stalled {
+        outcome: Outcome,
+        again: bool,
+    },
     /// It can go on later. With a reason, the whole run should pause.
     Stopped(Option<Pause>),
 }

@@ -15,6 +15,7 @@ impl Agent {
             FaultKind::OverBudget => self.pause(Lack::Money, fault.message),
             FaultKind::Fatal => self.give_up_on_model(fault.message),
             FaultKind::Rejected => self.fail(fault.message),
+            FaultKind::Denied => self.blame(fault.message, others_succeeded),
             FaultKind::Overflow => self.on_overflow(fault.message),
             FaultKind::Throttled | FaultKind::Passing | FaultKind::Unreachable => {
                 self.retry(fault, others_succeeded)
@@ -55,11 +56,18 @@ impl Agent {
         };
         if fault.kind == FaultKind::Unreachable {
             self.give_up_on_model(message)
-        } else if others_succeeded || !self.job.pause_on_outage {
-            self.fail(message)
         } else {
-            self.end(Ending::Stalled(self.failure(message)))
+            self.blame(message, others_succeeded)
         }
+    }
+
+    /// Gives up on the call. Unless others got through, the pipeline decides whose fault it is.
+    fn blame(&mut self, message: String, others_succeeded: bool) -> Vec<Cmd> {
+        if others_succeeded || !self.job.is_batch {
+            return self.fail(message);
+        }
+        let again = std::mem::replace(&mut self.has_stalled, true);
+        self.end(Ending::Stalled { outcome: self.failure(message), again })
     }
 
     /// Doubles with each failure. The jitter comes from the agent's own history, so that agents
@@ -73,7 +81,7 @@ impl Agent {
     }
 
     fn give_up_on_model(&mut self, message: String) -> Vec<Cmd> {
-        if self.job.pause_on_outage { self.pause(Lack::Model, message) } else { self.fail(message) }
+        if self.job.is_batch { self.pause(Lack::Model, message) } else { self.fail(message) }
     }
 
     fn pause(&mut self, lacks: Lack, message: String) -> Vec<Cmd> {

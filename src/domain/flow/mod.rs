@@ -31,6 +31,8 @@ pub struct Flow {
     failed: u64,
     first_error: Option<String>,
     stalled: Vec<(Item, Outcome)>,
+    /// How many of `stalled` have not stalled in an earlier sitting.
+    new_stalls: usize,
     stop: Option<Stop>,
 }
 
@@ -74,10 +76,12 @@ impl Machine for Flow {
                 *count = count.saturating_sub(1);
                 self.count(&item, &outcome, &mut cmds);
             }
-            Msg::Stalled { item, outcome } => {
+            Msg::Stalled { item, outcome, again } => {
                 self.running = self.running.saturating_sub(1);
                 self.stalled.push((item, outcome));
-                if self.stalled.len() >= STALLS_OF_AN_OUTAGE {
+                // Rows that stalled before are no sign of an outage, or a resume would never get past them.
+                self.new_stalls += usize::from(!again);
+                if self.new_stalls >= STALLS_OF_AN_OUTAGE {
                     self.pause_for_outage(&mut cmds);
                 }
             }
@@ -129,6 +133,7 @@ impl Flow {
             failed: 0,
             first_error: None,
             stalled: Vec::new(),
+            new_stalls: 0,
             stop: None,
         }
     }
@@ -172,6 +177,7 @@ impl Flow {
     }
 
     fn fail_stalled(&mut self, cmds: &mut Vec<Cmd>) {
+        self.new_stalls = 0;
         for (item, outcome) in self.stalled.drain(..) {
             self.running += 1;
             cmds.push(Cmd::Record(Msg::Finished { item, outcome, reused: false }));
@@ -209,7 +215,7 @@ impl Flow {
                 ok: self.ok,
                 failed: self.failed,
             }));
-        } else if self.ok > 0 {
+        } else if self.ok > 0 && self.stalled.len() < STALLS_OF_AN_OUTAGE {
             self.fail_stalled(cmds);
         } else {
             self.pause_for_outage(cmds);

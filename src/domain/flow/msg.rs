@@ -44,6 +44,7 @@ pub enum Msg {
     Stalled {
         item: Item,
         outcome: Outcome,
+        again: bool,
     },
     Stopped {
         item: Item,
@@ -63,7 +64,7 @@ impl Msg {
     pub fn ended(item: Item, ending: Ending) -> Self {
         match ending {
             Ending::Finished(outcome) => Self::Finished { item, outcome, reused: false },
-            Ending::Stalled(outcome) => Self::Stalled { item, outcome },
+            Ending::Stalled { outcome, again } => Self::Stalled { item, outcome, again },
             Ending::Stopped(pause) => Self::Stopped { item, pause },
         }
     }

@@ -106,7 +106,8 @@ fn kind(status: u16, asks_to_wait: bool, body: &str) -> FaultKind {
         429 if !says(&OVERFLOW[..2]) => FaultKind::Throttled,
         _ if status == 413 || says(&OVERFLOW) => FaultKind::Overflow,
         403 if says(&ABOUT_THE_CONTENT) => FaultKind::Rejected,
-        300..=399 | 403..=405 => FaultKind::Fatal,
+        403 | 404 => FaultKind::Denied,
+        300..=399 | 405 => FaultKind::Fatal,
         408 | 498 | 500.. => FaultKind::Passing,
         _ => FaultKind::Rejected,
     }
@@ -155,7 +156,8 @@ mod tests {
             (401, r#"{"error":{"message":"Incorrect API key provided"}}"#, Fatal),
             (400, r#"[{"error":{"code":400,"message":"API key not valid."}}]"#, Fatal),
             (400, r#"{"error":{"message":"x/y is not a valid model ID"}}"#, Fatal),
-            (404, r#"{"error":"model 'x' not found"}"#, Fatal),
+            (404, r#"{"error":{"code":"model_not_found"}}"#, Fatal),
+            (403, "<html>Blocked</html>", Denied),
             (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Fatal),
             (400, r#"{"error":{"message":"Your credit balance is too low"}}"#, Fatal),
             (

@@ -139,8 +139,12 @@ impl Running {
         self.0.as_mut().unwrap()
     }
 
-    pub fn signal(mut self, signal: Signal) -> Finished {
+    pub fn send(&mut self, signal: Signal) {
         kill_process(Pid::from_child(self.child()), signal).unwrap();
+    }
+
+    pub fn signal(mut self, signal: Signal) -> Finished {
+        self.send(signal);
         self.finish()
     }
 
