@@ -1,19 +1,7 @@
 //! Runs swarms of LLM agents over rows of input, with every step journaled.
 //!
 //! ```no_run
-//! use callsheet::{Callsheet, Pipeline, Returns, Step};
-//!
-//! # async fn example() -> callsheet::Result<()> {
-//! let callsheet = Callsheet::builder().build().await?;
-//! let step = Step {
-//!     returns: Some(Returns::shape("{kind: [bug, billing, feature]}")?),
-//!     ..Step::new("Classify this ticket: {{ item.text }}")
-//! };
-//! let run = callsheet.run(Pipeline::map("tickets.csv", step)).await?;
-//! let report = run.wait().await?;
-//! println!("{} of {} done", report.items.ok, report.items.total);
-//! # Ok(())
-//! # }
+#![doc = include_str!("../examples/swarm.rs")]
 //! ```
 //!
 //! A run does its work on threads of its own, so any tokio runtime with its time and I/O drivers

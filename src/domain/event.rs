@@ -15,24 +15,43 @@ use super::report::{ItemStatus, Report};
 use super::text::{Json, Text, abridge};
 
 /// Something that happened in a run.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RunEvent {
     /// The version of this format.
     pub v: u8,
     /// Rises with each stored event. Deltas are not stored, and have none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
     /// The run's id.
     pub run: String,
     /// The agent it concerns, if one.
     pub agent: Option<String>,
     /// What happened.
-    #[serde(flatten)]
     pub kind: EventKind,
     /// When it was stored, in milliseconds since the Unix epoch.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub at_ms: Option<u64>,
+}
+
+impl Serialize for RunEvent {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            v: u8,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            seq: Option<u64>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            run: Option<&'a str>,
+            agent: Option<&'a str>,
+            #[serde(flatten)]
+            kind: &'a EventKind,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            at_ms: Option<u64>,
+        }
+        let Self { v, seq, ref run, ref agent, ref kind, at_ms } = *self;
+        // A result brings its own `run`, and a key must not stand twice.
+        let run = (!matches!(kind, EventKind::Result { .. })).then_some(run.as_str());
+        Line { v, seq, run, agent: agent.as_deref(), kind, at_ms }.serialize(serializer)
+    }
 }
 
 /// The types of event. `docs/events.md` describes every field.

@@ -1,1 +1,98 @@
+//! Every example in the README and the manual runs.
 
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// These take minutes and build things, so `.ci/run` has them instead.
+const RUN_BY_CI: [&str; 4] = ["cargo test", "cargo install", ".ci/run", "benches/"];
+
+/// The bodies of a page's code blocks in `language`.
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(repository(page)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced
+        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+        .collect()
+}
+
+/// A page's commands, as they would be typed with the binary installed.
+pub fn commands(page: &str) -> Vec<String> {
+    let script = blocks(page, "sh")
+        .concat()
+        .replace("\\\n", "")
+        .replace("cargo run --release --", "callsheet");
+    let is_ours = |line: &&str| {
+        !line.is_empty()
+            && !line.starts_with('#')
+            && !RUN_BY_CI.iter().any(|start| line.starts_with(start))
+    };
+    script.lines().filter(is_ours).map(str::to_owned).collect()
+}
+
+pub fn with_examples(project: Project) -> Project {
+    project.shell(&format!("cp -r '{}' .", repository("examples").display())).exits(0);
+    project
+}
+
+fn instance_of(schema: &Value) -> Value {
+    match (schema["type"].as_str(), schema["enum"].get(0)) {
+        (_, Some(first)) => first.clone(),
+        (Some("object"), _) => {
+            let fields = schema["properties"].as_object().unwrap().iter();
+            fields.map(|(name, field)| (name.clone(), instance_of(field))).collect()
+        }
+        (Some("array"), _) => json!([]),
+        (Some("string"), _) => json!("text"),
+        (Some("boolean"), _) => json!(true),
+        _ => json!(1),
+    }
+}
+
+/// Answers in whatever shape it is asked for.
+fn obliging_project() -> Project {
+    let server = Server::start(|call| {
+        let system = call.body["messages"][0]["content"].as_str().unwrap_or_default();
+        let schema = system
+            .split_once("JSON Schema:\n")
+            .map(|(_, schema)| serde_json::from_str(schema).unwrap());
+        Response::text(
+            &schema.as_ref().map_or("An answer.".into(), |schema| instance_of(schema).to_string()),
+        )
+    });
+    with_examples(Project::new(&server))
+}
+
+#[test]
+fn every_command_and_settings_example_works() {
+    let manual = std::fs::read_dir(repository("docs"))
+        .unwrap()
+        .map(|page| page.unwrap().path().display().to_string());
+    let mut ran = 0;
+    for page in manual.chain(["README.md".into()]) {
+        let project = obliging_project();
+        for toml in blocks(&page, "toml").iter().filter(|toml| !toml.starts_with("[dependencies]"))
+        {
+            project
+                .write("example.toml", toml)
+                .rows(1)
+                .map("--plan --config example.toml")
+                .exits(0);
+        }
+        let commands = commands(&page);
+        project.shell(&format!("set -exo pipefail\n{}", commands.join("\n"))).exits(0);
+        ran += commands.len();
+    }
+    assert!(ran > 15, "only {ran} examples were found");
+}
+
+#[test]
+fn the_library_example_works() {
+    let example =
+        std::path::Path::new(env!("CARGO_BIN_EXE_callsheet")).with_file_name("examples/swarm");
+    obliging_project()
+        .shell(&example.display().to_string())
+        .exits(0)
+        .prints("row 9: {\"order\":1}")
+        .prints("ok: 10 of 10");
+}

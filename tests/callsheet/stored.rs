@@ -8,7 +8,7 @@ fn edit(file: &std::path::Path, sql: &str) {
     rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap();
 }
 
-/// The file has one of every kind of entry that a run can leave, and ends with row 4 unfinished.
+/// The run has tools, a ladder, a summary, faults, a timeout and a cancel, and lacks only row 4.
 #[test]
 fn a_run_of_format_1_opens_replays_and_resumes() {
     let (server, stored) =
@@ -17,7 +17,7 @@ fn a_run_of_format_1_opens_replays_and_resumes() {
     let replayed = project.run(&format!("replay {} --json", stored.display())).exits(0).json();
     assert_eq!(
         replayed,
-        json!({"fingerprint": "FINGERPRINT", "deterministic": true, "matches_recording": true})
+        json!({"fingerprint": "cc203d63af2da3bada89", "deterministic": true, "matches_recording": true})
     );
 
     let id = project.run(&format!("show {} --json", stored.display())).exits(0).json()["run"]
@@ -32,6 +32,10 @@ fn a_run_of_format_1_opens_replays_and_resumes() {
             "UPDATE entries SET fact = replace(fact, 'http://127.0.0.1:18471', '{}') WHERE seq = 1",
             server.url
         ),
+    );
+    edit(
+        &copy,
+        "UPDATE entries SET fact = json_set(fact, '$.planned.dir', '.', '$.planned.steps[0].timeout', null) WHERE seq = 1",
     );
     let resumed = project.run(&format!("resume {id} --budget 100")).exits(0);
     assert_eq!(resumed.column("output"), [0, 1, 2, 3, 4].map(|n| json!({"n": n})));

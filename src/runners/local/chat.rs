@@ -17,6 +17,7 @@ use crate::domain::conversation::Message;
 use crate::domain::text::Json;
 use crate::error::{Error, Result};
 use crate::runners::{RawCall, TurnRequest};
+use crate::tools::Tool;
 
 pub const CALL_TAGS: (&str, &str) = ("<tool_call>", "</tool_call>");
 /// Put inside anything in a message that looks like a control token. Tokenizing stops and starts
@@ -27,6 +28,7 @@ pub struct Chat {
     pub tokenizer: Tokenizer,
     template: Environment<'static>,
     control_tokens: Vec<String>,
+    knows_tools: bool,
     /// The token that the tokenizer's own settings say ends a reply.
     pub end_token: Option<u32>,
 }
@@ -51,6 +53,7 @@ impl Chat {
             Error::input("it has no chat template").next("choose its instruct version")
         })?;
 
+        let knows_tools = source.contains("tool");
         let mut template = Environment::new();
         let syntax = minijinja::syntax::SyntaxConfig::builder()
             .trim_blocks(true)
@@ -73,11 +76,25 @@ impl Chat {
         let control_tokens =
             added.values().filter(|token| token.special).map(|token| token.content.clone());
         let end_token = tokenizer.token_to_id(token("eos_token"));
-        Ok(Self { control_tokens: control_tokens.collect(), tokenizer, template, end_token })
+        Ok(Self {
+            control_tokens: control_tokens.collect(),
+            knows_tools,
+            tokenizer,
+            template,
+            end_token,
+        })
+    }
+
+    /// A model whose template knows nothing of tools was never taught when to stop calling them, so
+    /// it gets one round.
+    pub fn offered_tools<'a>(&self, request: &'a TurnRequest) -> &'a [&'static Tool] {
+        let has_had_a_round =
+            request.messages.iter().any(|message| matches!(message, Message::Tool(_)));
+        if has_had_a_round && !self.knows_tools { &[] } else { &request.tools }
     }
 
     pub fn prompt(&self, request: &TurnRequest) -> Result<Vec<u32>, String> {
-        let mut turns = turns(request);
+        let mut turns = turns(request, self.offered_tools(request));
         for turn in &mut turns {
             for token in &self.control_tokens {
                 if turn.content.contains(token) {
@@ -102,15 +119,15 @@ impl Chat {
     }
 }
 
-fn turns(request: &TurnRequest) -> Vec<Turn> {
+fn turns(request: &TurnRequest, tools: &[&Tool]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     let mut add = |role, content: String| match turns.last_mut().filter(|last| last.role == role) {
         Some(last) => last.content.extend(["\n", &content]),
         None => turns.push(Turn { role, content }),
     };
     request.system.iter().for_each(|system| add("system", system.plain().into_owned()));
-    if !request.tools.is_empty() {
-        add("system", tool_instructions(request));
+    if !tools.is_empty() {
+        add("system", tool_instructions(tools));
     }
     let (open, close) = CALL_TAGS;
     for message in request.messages.iter() {
@@ -132,12 +149,15 @@ fn turns(request: &TurnRequest) -> Vec<Turn> {
             }
         }
     }
+    if tools.is_empty() && matches!(request.messages.last(), Some(Message::Tool(_))) {
+        add("user", "Now give your answer.".into());
+    }
     turns
 }
 
-fn tool_instructions(request: &TurnRequest) -> String {
+fn tool_instructions(tools: &[&Tool]) -> String {
     let mut text = String::from("You are a helpful assistant. You have these tools:\n<tools>\n");
-    for tool in request.tools.iter() {
+    for tool in tools {
         let (name, description) = (tool.name, Json::of(tool.description));
         let _ = writeln!(
             text,

@@ -102,11 +102,9 @@ impl Generator {
             );
             return Err(Fault::new(FaultKind::Overflow, why));
         }
-        let matcher = request
-            .shape
-            .as_ref()
-            .map(|shape| self.grammars.matcher(shape, &request.tools))
-            .transpose();
+        let tools = self.chat.offered_tools(request);
+        let matcher =
+            request.shape.as_ref().map(|shape| self.grammars.matcher(shape, tools)).transpose();
         let matcher = matcher.map_err(|why| {
             Fault::new(
                 FaultKind::Fatal,
@@ -128,7 +126,7 @@ impl Generator {
         let stop = self.write(&mut draft, limit.min(window - length), say)?;
 
         let text = String::from_utf8_lossy(&draft.bytes);
-        let may_call = stop == Stop::Finished && !request.tools.is_empty();
+        let may_call = stop == Stop::Finished && !tools.is_empty();
         // Inside a JSON answer the tag is just text.
         let is_answer = draft.matcher.is_some() && !text.starts_with('<');
         let (text, calls) = if may_call && !is_answer {
