@@ -1,7 +1,7 @@
-//! Carries out model calls: a place at the gate, money from the budget, then the back end.
+//! Carries out model calls: money from the budget, a place at the gate, then the back end.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use actix::{Actor, Context, Handler, Message};
@@ -39,8 +39,8 @@ pub(super) struct Attempt {
     pub record: CallRecord,
     pub request: TurnRequest,
     pub backoff: Option<Duration>,
-    /// When the agent first asked for this call, before any retries.
-    pub first_asked: Instant,
+    /// When this call was first sent. Its retries share it.
+    pub first_sent: Arc<OnceLock<Instant>>,
     /// If calls are metered: fires once the reservation is on record.
     pub proceed: Option<oneshot::Receiver<()>>,
     pub reply_to: Inbox<Msg>,
@@ -80,6 +80,7 @@ impl RunnerActor {
                 Ok(reply) => reply.cost,
                 Err(fault) => (!fault.maybe_billed).then_some(Usd::ZERO),
             };
+            hold.overshoot = attempt.record.overshoot;
         }
         let (call, gate) = (attempt.record, &self.backend.gate);
         attempt.reply_to.post(match result {
@@ -88,7 +89,7 @@ impl RunnerActor {
                 tracing::debug!(kind = ?fault.kind, "the call failed");
                 let others_succeeded = match fault.kind {
                     FaultKind::Throttled => gate.answered_since(asked),
-                    _ => gate.served_newer_than(attempt.first_asked),
+                    _ => attempt.first_sent.get().is_some_and(|&then| gate.served_newer_than(then)),
                 };
                 Msg::CallFailed { call, fault, others_succeeded }
             }
@@ -106,20 +107,23 @@ impl RunnerActor {
             if let Some(wait) = attempt.backoff {
                 tokio::time::sleep(wait).await;
             }
+            // Money first, so that the gate has the last word on when the call goes out.
+            let (mut worst_case, proceed) = (None, attempt.proceed.take());
+            if proceed.is_some() {
+                let worst = *worst_case.insert(backend.worst_case(&attempt.request));
+                *hold = Some(run.budget.reserve(worst).await?);
+            }
             let pass = backend.gate.enter().await;
-            let at = SystemTime::now();
-            if let Some(proceed) = attempt.proceed.take() {
-                let held = hold
-                    .insert(run.budget.reserve(backend.worst_case(&attempt.request, at)).await?)
-                    .held;
+            if let Some((proceed, &Hold { held, .. })) = proceed.zip(hold.as_ref()) {
                 attempt.record.held = held;
                 attempt.reply_to.post(Msg::Reserved { turn: attempt.record.turn, held });
                 proceed.await.map_err(|_| withdrawn())?;
             }
-            Ok((pass, at))
+            Ok((pass, worst_case))
         };
-        let (pass, at) =
+        let (pass, worst_case) =
             run.closing.run_until_cancelled(Box::pin(admission)).await.ok_or_else(withdrawn)??;
+        let (at, _) = (SystemTime::now(), attempt.first_sent.set(Instant::now()));
 
         let show = |kind| {
             let event = RunEvent::unstored(&run.id, Some(attempt.agent.to_string()), kind);
@@ -133,6 +137,10 @@ impl RunnerActor {
             Ok(reply) => {
                 reply.cost =
                     reply.cost.or_else(|| backend.pricing.as_ref()?.cost_of(reply.usage, at));
+                // With no output limit there was no true worst case to pass.
+                let bound = worst_case.filter(|_| attempt.request.max_output_tokens.is_some());
+                attempt.record.overshoot =
+                    reply.cost.zip(bound).map_or(Usd::ZERO, |(cost, bound)| cost - bound);
                 pass.succeeded();
             }
             Err(fault) if fault.kind == FaultKind::Throttled => pass.throttled(fault.retry_after),
@@ -144,12 +152,12 @@ impl RunnerActor {
 
 impl Backend {
     /// Under a budget every model has a price and every call a limit. Without one, this is a guess.
-    fn worst_case(&self, request: &TurnRequest, at: SystemTime) -> Usd {
+    fn worst_case(&self, request: &TurnRequest) -> Usd {
         let (input, output) =
             (request.most_input_tokens(), request.max_output_tokens.unwrap_or(4096));
         self.pricing
             .as_ref()
-            .and_then(|price| price.worst_case(input, output.into(), at))
+            .and_then(|price| price.worst_case(input, output.into(), SystemTime::now()))
             .unwrap_or_default()
     }
 }

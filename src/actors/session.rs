@@ -69,13 +69,14 @@ impl Sitting {
     pub fn begin(self) -> Result<Live> {
         let Self { owner, store, file, tally, options, steps } = self;
         let began_after = file.last_entry()?.last_seq();
-        let resuming = tally.options.is_some();
+        let resuming = began_after > 1;
         if resuming {
             file.find_unfinished_agents()?;
         }
         let unfinished = tally.items().total.saturating_sub(tally.items().ok);
         let agents = options.concurrency.min(unfinished.try_into().unwrap_or(usize::MAX)).max(1);
-        let budget = Budget::new(options.budget.unwrap_or(Usd::MAX), tally.committed());
+        let budget =
+            Budget::new(options.budget.unwrap_or(Usd::MAX), tally.committed(), tally.margin);
         let mut prices =
             steps.iter().flat_map(|step| &step.backends).flat_map(|backend| &backend.pricing);
         let metering = match options.budget {

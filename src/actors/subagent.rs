@@ -1,7 +1,7 @@
 //! An agent in flight: an engine whose commands go to the router, a runner and the tools, and whose
 //! ending goes to the supervisor.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use actix::Addr;
 use tokio::sync::oneshot;
@@ -38,7 +38,7 @@ pub(super) struct AgentEffects {
     item: Item,
     span: tracing::Span,
     turn: Turn,
-    first_asked: Instant,
+    first_sent: Arc<OnceLock<Instant>>,
 }
 
 /// What the current turn has in flight. Dropping it stops all of that.
@@ -96,7 +96,7 @@ impl Effects for AgentEffects {
 impl AgentEffects {
     pub fn new(crew: Arc<Crew>, item: Item) -> Self {
         let span = tracing::info_span!(parent: &crew.run.span, "agent", id = %item.agent);
-        Self { crew, item, span, turn: Turn::default(), first_asked: Instant::now() }
+        Self { crew, item, span, turn: Turn::default(), first_sent: Arc::default() }
     }
 
     fn call(&mut self, call: Call, inbox: &Inbox<Msg>) {
@@ -106,7 +106,7 @@ impl AgentEffects {
         let (tools, shape) =
             if summary { Default::default() } else { (toolbox.tools.clone(), job.shape.clone()) };
         if backoff.is_none() {
-            self.first_asked = Instant::now();
+            self.first_sent = Arc::default();
         }
         let (call, cancelled) = oneshot::channel();
         let (proceed, may_proceed) = (run.metering != Metering::Off).then(oneshot::channel).unzip();
@@ -115,10 +115,17 @@ impl AgentEffects {
         let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[rung].runner.name(), turn = turn.0);
         let attempt = Attempt {
             agent: self.item.agent.clone(),
-            record: CallRecord { turn, step, model, held: Usd::ZERO, summary },
+            record: CallRecord {
+                turn,
+                step,
+                model,
+                held: Usd::ZERO,
+                overshoot: Usd::ZERO,
+                summary,
+            },
             request: TurnRequest { turn, system, messages, tools, shape, max_output_tokens },
             backoff,
-            first_asked: self.first_asked,
+            first_sent: self.first_sent.clone(),
             proceed: may_proceed,
             reply_to: inbox.clone(),
         };

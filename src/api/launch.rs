@@ -47,6 +47,7 @@ impl Callsheet {
             model.context_window =
                 model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
         }
+        compiled.plan.options = Some(options.clone());
         let fact = Fact::Planned(Arc::new(compiled.into_plan()));
         let mut tally = Tally::default();
         tally.add(&fact);

@@ -61,9 +61,14 @@ pub async fn follow(
     let printed = printer.unwrap_or_else(|| {
         tokio::task::spawn_blocking(move || print_results(&callsheet, shown, json))
     });
+    // The pause lets the results out after a quick second Ctrl+C, unless their reader has stalled.
+    let given_up = async {
+        signals.next().await;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    };
     let printed = tokio::select! {
         printed = printed => printed.map_err(Error::system)?,
-        () = signals.next(), if report.status != Status::Cancelled => return Ok(ExitCode::from(CANCELLED)),
+        () = given_up => return Ok(ExitCode::from(CANCELLED)),
     };
     if !flags.quiet {
         tell(describe::summary(&report, Some(took)));

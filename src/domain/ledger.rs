@@ -29,9 +29,9 @@ pub enum Reservation {
 }
 
 impl Ledger {
-    /// `already` is what earlier sittings of the run have spent or left unconfirmed.
-    pub fn new(cap: Usd, already: Usd) -> Self {
-        Self { cap, closed: already, open: Usd::ZERO, margin: Usd::ZERO }
+    /// `already` is what earlier sittings spent or left unconfirmed, and `margin` what they learned.
+    pub fn new(cap: Usd, already: Usd, margin: Usd) -> Self {
+        Self { cap, closed: already, open: Usd::ZERO, margin }
     }
 
     pub fn reserve(&mut self, worst_case: Usd) -> Reservation {
@@ -46,12 +46,12 @@ impl Ledger {
         }
     }
 
-    /// `cost` is `None` if it is not known.
-    pub fn settle(&mut self, held: Usd, cost: Option<Usd>) {
+    /// `cost` is `None` if it is not known. `overshoot` is by how much it passed its worst case.
+    pub fn settle(&mut self, held: Usd, cost: Option<Usd>, overshoot: Usd) {
         let cost = cost.unwrap_or(held);
         self.open = self.open - held;
         self.closed += cost;
-        self.margin = self.margin.max(cost - (held - self.margin));
+        self.margin = self.margin.max(overshoot);
     }
 
     #[cfg(test)]

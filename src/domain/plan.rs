@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::flow::Options;
 use super::money::Rates;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub struct Plan {
     pub retry: Retry,
     pub timeouts: Timeouts,
     pub tools: ToolLimits,
+    /// Those it is first started with. They are here so that no run exists without its budget.
+    pub options: Option<Options>,
 }
 
 /// What kind of run it is.

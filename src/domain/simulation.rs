@@ -162,7 +162,7 @@ impl World {
             flow: Flow::new(self.plan.clone()),
             agents: BTreeMap::new(),
             pending: (0..ITEMS).filter(|index| !done.contains_key(index)).collect(),
-            ledger: Ledger::new(self.cap, self.tally().committed()),
+            ledger: Ledger::new(self.cap, self.tally().committed(), Usd::ZERO),
             committed: self.journal.len(),
             held: VecDeque::new(),
             effects: Vec::new(),
@@ -403,7 +403,7 @@ impl World {
                 Fault::new(FaultKind::Passing, "broke off").billed(),
             );
         }
-        process.ledger.settle(held, Some(cost));
+        process.ledger.settle(held, Some(cost), Usd::ZERO);
         let reply =
             Arc::new(Reply { usage: Some(usage), cost: Some(cost), ..reply_to(index, call) });
         process
@@ -412,7 +412,7 @@ impl World {
     }
 
     fn fail(&mut self, process: &mut Process, index: u64, call: &Call, held: Usd, fault: Fault) {
-        process.ledger.settle(held, (!fault.maybe_billed).then_some(Usd::ZERO));
+        process.ledger.settle(held, (!fault.maybe_billed).then_some(Usd::ZERO), Usd::ZERO);
         let msg = agent::Msg::CallFailed {
             call: record(call, held),
             fault,
@@ -439,7 +439,14 @@ impl World {
 }
 
 fn record(call: &Call, held: Usd) -> CallRecord {
-    CallRecord { turn: call.turn, step: 0, model: "model".into(), held, summary: call.summary }
+    CallRecord {
+        turn: call.turn,
+        step: 0,
+        model: "model".into(),
+        held,
+        overshoot: Usd::ZERO,
+        summary: call.summary,
+    }
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub struct Tally {
     pub steps: Vec<StepTally>,
     /// Reserved by calls whose cost is not known: in flight, cut off, or answered without usage.
     pub unconfirmed: Usd,
+    /// The most by which a call has cost more than its worst case.
+    pub margin: Usd,
     pub failed_calls: u64,
     pub summaries: u64,
     /// Why the latest call failed, until one succeeds.
@@ -54,6 +56,7 @@ impl Tally {
     pub fn add(&mut self, fact: &Fact) {
         match fact {
             Fact::Planned(plan) => {
+                self.options = plan.options.clone();
                 let items =
                     plan.steps.iter().map(|step| Items { total: step.items, ..Items::default() });
                 self.steps =
@@ -96,6 +99,7 @@ impl Tally {
             agent::Msg::Reserved { held, .. } => self.unconfirmed += *held,
             agent::Msg::Replied { call, reply } => {
                 self.trouble = None;
+                self.margin = self.margin.max(call.overshoot);
                 self.summaries += u64::from(call.summary);
                 if reply.cost.is_some() {
                     self.unconfirmed = self.unconfirmed - call.held;

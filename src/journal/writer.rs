@@ -3,6 +3,7 @@
 //! Appending never blocks. The queue is bounded all the same, because no engine acts, and so none
 //! hears anything new, until its last message is committed.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -76,7 +77,11 @@ impl Writer {
         });
         let (journal, path) = (Journal(shared.clone()), run.path.clone());
         let thread = std::thread::Builder::new().name("journal".into()).spawn(move || {
-            if let Err(error) = shared.write_until_closed(&db, &announce) {
+            // Even after a panic, whoever waits for a commit must hear that none will come.
+            let write = AssertUnwindSafe(|| {
+                shared.write_until_closed(&db, &announce).map_err(|error| error.to_string())
+            });
+            if let Err(error) = catch_unwind(write).unwrap_or(Err("the writer crashed".into())) {
                 lock(&shared.progress).failure = Some(cannot_write(&path, error));
                 shared.progressed.notify_all();
             }

@@ -16,17 +16,20 @@ pub struct Hold<'a> {
     pub held: Usd,
     /// `None` if it is not known, which counts as all that was held.
     pub cost: Option<Usd>,
+    pub overshoot: Usd,
 }
 
 impl Budget {
-    pub fn new(cap: Usd, already: Usd) -> Self {
-        Self { cap, ledger: Turnstile::new(Ledger::new(cap, already)) }
+    pub fn new(cap: Usd, already: Usd, margin: Usd) -> Self {
+        Self { cap, ledger: Turnstile::new(Ledger::new(cap, already, margin)) }
     }
 
     /// Waits for other calls to settle if that could make room.
     pub async fn reserve(&self, worst_case: Usd) -> Result<Hold<'_>, Fault> {
         let look = |ledger: &mut Ledger| match ledger.reserve(worst_case) {
-            Reservation::Held(held) => Turn::Pass(Ok(Hold { budget: self, held, cost: None })),
+            Reservation::Held(held) => {
+                Turn::Pass(Ok(Hold { budget: self, held, cost: None, overshoot: Usd::ZERO }))
+            }
             Reservation::Wait => Turn::Wait(None),
             Reservation::Refused { left } => {
                 let cap = self.cap;
@@ -42,6 +45,6 @@ impl Budget {
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.budget.ledger.change(|ledger| ledger.settle(self.held, self.cost));
+        self.budget.ledger.change(|ledger| ledger.settle(self.held, self.cost, self.overshoot));
     }
 }

@@ -29,6 +29,9 @@ impl Compiled {
         default_tools: &[&str],
     ) -> Result<Self> {
         let (step, has_rows, mut notices) = (&pipeline.step, pipeline.rows.is_some(), Vec::new());
+        if dir.to_str().is_none() {
+            return Err(Error::input("the working directory's name is not UTF-8").next("rename it"));
+        }
         if step.prompt.trim().is_empty() {
             return Err(Error::input("the prompt is empty").next("say what the agent should do"));
         }
@@ -79,6 +82,7 @@ impl Compiled {
             retry: settings.retry(),
             timeouts: settings.timeouts(),
             tools: settings.tools,
+            options: None,
         };
         Ok(Self { pipeline, prompts, plan, notices })
     }

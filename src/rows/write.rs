@@ -47,6 +47,9 @@ pub fn check_destination(path: &Path, step: &StepPlan) -> Result<PathBuf> {
                 Error::input("a sheet cannot hold that many rows").next("write .csv or .jsonl")
             );
         }
+        if full.to_str().is_none() {
+            return Err(Error::input("its path is not UTF-8").next("choose another name"));
+        }
         if full.exists() && !full.is_file() {
             return Err(Error::input("it is not a regular file").next("choose another name"));
         }

@@ -98,7 +98,7 @@ impl Settings {
             params: named.params.clone(),
             max_output_tokens: named.max_output_tokens.map(|limit| limit.0),
             context_window: named.context_window.map(|window| window.0.into()),
-            price: named.price.map(|price| Price::Flat(price.rates())),
+            price: None,
         };
         model.params.extend(params.clone());
         take_output_limit(&mut model)?;
@@ -109,7 +109,7 @@ impl Settings {
             );
         }
         if named.provider == "local" {
-            model.price.get_or_insert(Price::Flat(Rates::default()));
+            model.price = Some(Price::Flat(Rates::default()));
             if model.id.is_empty() || model.id == BUILT_IN_MODEL.0 {
                 (model.id, model.revision) =
                     (BUILT_IN_MODEL.0.into(), Some(BUILT_IN_MODEL.1.into()));
@@ -131,12 +131,14 @@ impl Settings {
         }
         model.api = provider.api;
         model.endpoint = Some(provider.endpoint(&named)?);
-        model.price = model.price.or(match provider.prices.as_deref() {
-            // Ollama's cloud models are the provider's only ones that cost something.
-            Some("free") if model.id.ends_with("cloud") => None,
-            Some("free") => Some(Price::Flat(Rates::default())),
-            listed => listed.map(|provider| Price::Listed { provider: provider.into() }),
-        });
+        model.price = named.price.map(|price| Price::Flat(price.rates(provider.api))).or(
+            match provider.prices.as_deref() {
+                // Ollama's cloud models are the provider's only ones that cost something.
+                Some("free") if model.id.ends_with("cloud") => None,
+                Some("free") => Some(Price::Flat(Rates::default())),
+                listed => listed.map(|provider| Price::Listed { provider: provider.into() }),
+            },
+        );
         Ok(model)
     }
 }
@@ -155,11 +157,17 @@ fn take_output_limit(model: &mut Model) -> Result<()> {
 }
 
 impl PriceSettings {
-    /// Cached tokens are priced as plain input unless the user says otherwise.
-    fn rates(self) -> Rates {
-        let [cache_read, cache_write] =
-            [self.cache_read, self.cache_write].map(|rate| rate.unwrap_or(self.input).0);
-        Rates { input: self.input.0, output: self.output.0, cache_read, cache_write }
+    /// Unless the user says otherwise, cached tokens are priced as the most they could cost.
+    fn rates(self, api: Api) -> Rates {
+        let (input, output) = (self.input.0, self.output.0);
+        let dearest_write = if api == Api::Anthropic { input.scaled(5, 4) } else { input };
+        let cache_read = self.cache_read.map_or(input, |rate| rate.0);
+        Rates {
+            input,
+            output,
+            cache_read,
+            cache_write: self.cache_write.map_or(dearest_write, |rate| rate.0),
+        }
     }
 }
 

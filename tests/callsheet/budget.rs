@@ -87,3 +87,20 @@ fn a_reply_cut_off_by_the_default_limit_is_asked_again_with_more() {
         [4096, 16_384]
     );
 }
+
+#[test]
+fn a_proxy_that_adds_its_own_prompt_is_allowed_for_even_after_a_resume() {
+    let server = Server::replies([Response::text("hi").using(2990, 10)]);
+    let project = Project::new(&server);
+    let report = project
+        .rows(9)
+        .map("-m priced --param max_tokens=10 --budget 10 -j 1 --json")
+        .exits(3)
+        .json();
+    assert_eq!(
+        (&report["cost_usd"], &project.run("resume --json").exits(3).json()["cost_usd"]),
+        (&json!(9.0), &json!(9.0))
+    );
+    // A fork from before the first sitting has the budget too.
+    project.run(&format!("fork {} --at 1", project.latest_id())).exits(3);
+}

@@ -78,6 +78,7 @@ fn bad_input_exits_2_with_the_place_and_the_cause_before_any_call() {
         ("good.csv -p x --param n=5", "`n` cannot be set"),
         ("good.csv -p x -o ./good.csv", "would replace the input"),
         ("good.csv -p x -o nowhere/out.csv", "cannot write in its folder"),
+        (r"good.csv -p x -o $'caf\xe9.csv'", "not UTF-8"),
         ("good.csv -p x -o out.pdf", "names no format"),
         ("good.csv -p x --budget 1", "price of `openai/test` is not known"),
     ];

@@ -79,6 +79,9 @@ pub struct CallRecord {
     pub model: Arc<str>,
     #[serde(default, skip_serializing_if = "Usd::is_zero")]
     pub held: Usd,
+    /// By how much it cost more than its worst case should have allowed.
+    #[serde(default, skip_serializing_if = "Usd::is_zero")]
+    pub overshoot: Usd,
     /// It asked for a summary of the conversation, not for the answer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub summary: bool,

@@ -62,6 +62,7 @@ pub fn refusal(status: u16, retry_after: Option<Duration>, body: &str) -> Fault 
     // Gemini wraps its errors in an array.
     let json = json.get(0).unwrap_or(&json);
     let said = message_in(json.get("error").unwrap_or(json));
+    let own_words = said.unwrap_or(if json.is_null() { body } else { "" });
     let said = said.unwrap_or(if body.trim_start().starts_with('<') { "" } else { body.trim() });
     let name =
         reqwest::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
@@ -72,7 +73,7 @@ pub fn refusal(status: u16, retry_after: Option<Duration>, body: &str) -> Fault 
         // A gateway that gave up waiting does not stop the model behind it.
         maybe_billed: matches!(status, 504 | 524),
         ..Fault::new(
-            kind(status, retry_after.is_some(), body),
+            kind(status, retry_after.is_some(), own_words, json.get("error").unwrap_or(json)),
             format!("HTTP {status}: {}", abridge(said, 600)),
         )
     }
@@ -90,12 +91,18 @@ pub fn fault_in_reply(error: &str) -> Fault {
         "permission_error" | "not_found_error" => 404,
         _ => 500,
     });
-    let message = abridge(message_in(&json).unwrap_or(error), 600);
-    Fault { retry_after: delay_in(&json), ..Fault::new(kind(status, false, error), message) }
+    let message = message_in(&json).unwrap_or(error);
+    Fault {
+        retry_after: delay_in(&json),
+        ..Fault::new(kind(status, false, message, &json), abridge(message, 600))
+    }
 }
 
-fn kind(status: u16, asks_to_wait: bool, body: &str) -> FaultKind {
-    let body = body.to_lowercase();
+fn kind(status: u16, asks_to_wait: bool, message: &str, error: &Value) -> FaultKind {
+    // Only the server's own words count. Other fields may repeat the row, which could say anything.
+    let fields = ["code", "type", "status", "details"].map(|field| error[field].to_string());
+    let body =
+        format!("{message} {} {}", fields.join(" "), error["metadata"]["raw"]).to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match status {
         402 if asks_to_wait => FaultKind::Throttled,
@@ -174,6 +181,7 @@ mod tests {
             (413, "<html>too large</html>", Overflow),
             (403, r#"{"error":{"message":"Your input was flagged"}}"#, Rejected),
             (422, r#"{"detail":"bad temperature"}"#, Rejected),
+            (422, r#"{"detail":[{"input":"my credit balance is wrong"}]}"#, Rejected),
             (408, "", Passing),
             (498, "", Passing),
             (529, r#"{"error":{"type":"overloaded_error"}}"#, Passing),

@@ -15,7 +15,7 @@ pub use fragments::Fragments;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Request, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Deltas;
 use crate::domain::fault::{Fault, FaultKind};
@@ -141,11 +141,15 @@ impl Server {
         reply: &mut impl Assembler,
         deltas: Deltas<'_>,
     ) -> Result<(), Fault> {
-        let mut decoder = Decoder::default();
+        let (mut decoder, mut completed) = (Decoder::default(), None);
         loop {
             let patience = match reply.progress() {
                 Progress::Open => self.idle,
-                Progress::Complete => self.idle.min(WAIT_FOR_USAGE),
+                // Counted from the reply's end, or keep-alives could hold it for ever.
+                Progress::Complete => self
+                    .idle
+                    .min(WAIT_FOR_USAGE)
+                    .saturating_sub(completed.get_or_insert_with(Instant::now).elapsed()),
                 Progress::Ended => WAIT_FOR_CLOSE,
             };
             let cut_short = match timeout(patience, response.chunk()).await {
