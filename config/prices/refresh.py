@@ -34,6 +34,7 @@ def main() -> None:
             for m in provider["models"]
         )
         lines = ",\n".join(models)  # one model a line, so that a diff shows what changed
+        lines = lines.replace(r"\\d", "[0-9]")  # Unicode's digits are slow to compile
         (HERE / f"{provider['id']}.json").write_text(f'{head[:-1]}, "models": [\n{lines}\n]}}\n')
 
 

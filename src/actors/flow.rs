@@ -2,6 +2,7 @@
 //! agents.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::Addr;
@@ -17,6 +18,7 @@ use crate::domain::ids::AgentId;
 use crate::domain::replay::fold_agent;
 use crate::domain::report::Verdict;
 use crate::domain::template::Prompts;
+use crate::domain::text::Text;
 use crate::engine::{DriveExit, OnCancel};
 use crate::error::{Error, Result};
 use crate::journal::{Index, Row, RunFile, Store};
@@ -28,7 +30,7 @@ const SEARCH_BATCH: usize = 2048;
 
 pub(super) struct FlowEffects {
     pub run: Arc<Run>,
-    pub file: std::rc::Rc<RunFile>,
+    pub file: Rc<RunFile>,
     pub store: Store,
     pub supervisor: Addr<Supervisor>,
     /// Whether agents may have a past in the journal.
@@ -69,8 +71,14 @@ impl Effects for FlowEffects {
                 inbox.post(Msg::Opened { step, total: items.total, done: items.ok });
             }
             Cmd::Search { step, from } => {
-                let next = self.search(step, from, inbox)?;
-                inbox.post(Msg::Searched { step, next });
+                let (mut news, next) = self.search(step, from)?;
+                // Going first lets the next batch be looked up while this one is written. The last
+                // goes last, or rows that have an answer would be started.
+                news.insert(
+                    if next.is_some() { 0 } else { news.len() },
+                    Msg::Searched { step, next },
+                );
+                news.into_iter().for_each(|msg| inbox.post(msg));
             }
             Cmd::Spawn { step, count } => (0..count).try_for_each(|_| self.spawn_next(step))?,
             Cmd::Record(msg) => inbox.post(msg),
@@ -96,21 +104,20 @@ impl Effects for FlowEffects {
 }
 
 impl FlowEffects {
-    /// Finishes the rows that earlier runs have answered. Returns where to go on from.
-    fn search(&mut self, step: usize, from: u64, inbox: &Inbox<Msg>) -> Result<Option<u64>> {
+    /// The endings of a batch of rows that earlier runs have answered, and where to go on from.
+    fn search(&mut self, step: usize, from: u64) -> Result<(Vec<Msg>, Option<u64>)> {
         let key = self.file.plan.steps[step].reuse_key.as_deref();
-        let Some((open, key)) = self.step.as_mut().zip(key) else { return Ok(None) };
+        let Some((open, key)) = self.step.as_mut().zip(key) else { return Ok((Vec::new(), None)) };
         if from == 0 && self.store.ids()?.len() > 1 {
             let mut index = Index::open(&self.store)?;
             open.index = index.gather_answers(key, &self.file.id)?.then_some(index);
         }
-        let Some(index) = &mut open.index else { return Ok(None) };
+        let Some(index) = &mut open.index else { return Ok((Vec::new(), None)) };
         let rows = self.file.pending_rows(step, from, SEARCH_BATCH)?;
         let next = rows.get(SEARCH_BATCH - 1).map(|last| last.item.index + 1);
-        for (row, outcome) in index.answers(key, rows)? {
-            inbox.post(Msg::Finished { item: row.item, outcome, reused: true });
-        }
-        Ok(next)
+        let finished =
+            |(row, outcome): (Row, _)| Msg::Finished { item: row.item, outcome, reused: true };
+        Ok((index.answers(key, rows)?.into_iter().map(finished).collect(), next))
     }
 
     fn spawn_next(&mut self, step: usize) -> Result<()> {
@@ -130,7 +137,7 @@ impl FlowEffects {
         } else {
             let rendered = open.prompts.render(&value, index)?;
             let system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
-            let prompt = crate::domain::text::Text::new(&rendered.prompt);
+            let prompt = Text::new(&rendered.prompt);
             (Agent::new(job.clone()), agent::Msg::Started { index, prompt, system, metering })
         };
         self.supervisor.do_send(Spawn { item, agent: Box::new(agent), first });

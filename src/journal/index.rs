@@ -17,7 +17,7 @@ use crate::domain::text::Json;
 use crate::error::{Error, Result};
 
 const SCHEMA: &str = "
-    PRAGMA busy_timeout = 120000; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
+    PRAGMA busy_timeout = 120000; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;
     CREATE TABLE IF NOT EXISTS reports (run TEXT PRIMARY KEY, stamp TEXT NOT NULL, report TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS steps (run TEXT, step INTEGER, request INTEGER, stamp TEXT, PRIMARY KEY (run, step));
     CREATE TABLE IF NOT EXISTS answers (
@@ -41,15 +41,17 @@ impl Index {
     pub fn open(store: &Store) -> Result<Self> {
         store.prepare()?;
         let path = store.folder().join("index.db");
+        let with_schema = |db: Connection| db.execute_batch(SCHEMA).map(|()| db);
         let open = || -> Result<Connection> {
             if !path.exists() {
                 private_file(&path).map_err(|error| cannot_write(&path, error))?;
             }
-            let db = Connection::open(&path)?;
-            db.execute_batch(SCHEMA)?;
-            Ok(db)
+            Ok(with_schema(Connection::open(&path)?)?)
         };
-        let db = open().or_else(|error| fs::remove_file(&path).map_or(Err(error), |()| open()))?;
+        let on_disk =
+            open().or_else(|error| fs::remove_file(&path).map_or(Err(error), |()| open()));
+        // On a full disk, `ps` and `gc` are needed more than ever.
+        let db = on_disk.or_else(|_| with_schema(Connection::open_in_memory()?))?;
         Ok(Self { db, store: store.clone() })
     }
 
@@ -80,20 +82,30 @@ impl Index {
             }
         }
         if !fresh.is_empty() || !cached.is_empty() {
-            let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for (id, stamp, report) in fresh {
-                change.execute(
-                    "INSERT OR REPLACE INTO reports VALUES (?, ?, ?)",
-                    [&id, &stamp, report.get()],
-                )?;
-            }
-            for gone in cached.keys() {
-                change.execute("DELETE FROM reports WHERE run = ?", [gone])?;
-            }
-            change.commit()?;
+            // If the cache cannot be written, the next listing is only slower.
+            let _ = self.remember(fresh, cached.keys());
         }
         reports.sort_by(|a, b| (b.started_at_ms, &b.run).cmp(&(a.started_at_ms, &a.run)));
         Ok((reports, errors))
+    }
+
+    /// `fresh` holds each changed run's id, stamp and report.
+    fn remember<'a>(
+        &mut self,
+        fresh: Vec<(String, String, Json)>,
+        removed: impl Iterator<Item = &'a String>,
+    ) -> rusqlite::Result<()> {
+        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (id, stamp, report) in fresh {
+            change.execute(
+                "INSERT OR REPLACE INTO reports VALUES (?, ?, ?)",
+                [&id, &stamp, report.get()],
+            )?;
+        }
+        for gone in removed {
+            change.execute("DELETE FROM reports WHERE run = ?", [gone])?;
+        }
+        change.commit()
     }
 
     /// Takes in the answers of every run but `own` that has a step with this `reuse_key`. Returns
@@ -157,10 +169,11 @@ impl Index {
         }
         let mut answers = Vec::new();
         for (run, hits) in by_run {
-            let Ok(file) = RunFile::open(&self.store.path(&run)) else { continue };
-            answers.extend(
-                hits.into_iter().filter_map(|(row, seq)| Some((row, file.outcome_at(seq).ok()??))),
-            );
+            let file = RunFile::open(&self.store.path(&run));
+            let outcomes = file.and_then(|file| file.outcomes_at(hits.iter().map(|(_, seq)| *seq)));
+            // A run that has gone or is damaged has no answers to give.
+            let found = hits.into_iter().zip(outcomes.unwrap_or_default());
+            answers.extend(found.filter_map(|((row, _), outcome)| Some((row, outcome?))));
         }
         answers.sort_by_key(|(row, _)| row.item.index);
         Ok(answers)

@@ -209,9 +209,12 @@ impl RunFile {
         Output { step, records: Box::new(records) }
     }
 
-    /// The outcome that entry `seq` records.
-    pub fn outcome_at(&self, seq: Seq) -> Result<Option<Outcome>> {
-        Ok(self.file.entry("SELECT * FROM entries WHERE seq = ?", [seq])?.and_then(outcome_in))
+    /// The outcomes that these entries record. One transaction spares a file lock for each.
+    pub fn outcomes_at(&self, seqs: impl Iterator<Item = Seq>) -> Result<Vec<Option<Outcome>>> {
+        let _reading =
+            self.file.db.unchecked_transaction().map_err(|error| self.file.unreadable(error))?;
+        let entries = seqs.map(|seq| self.file.entry("SELECT * FROM entries WHERE seq = ?", [seq]));
+        entries.map(|entry| Ok(entry?.and_then(outcome_in))).collect()
     }
 
     /// At most `most` of the step's rows that have no outcome, starting at index `from`.

@@ -18,6 +18,7 @@ mod settings;
 mod stored;
 mod support;
 mod tables;
+mod terminal;
 mod tools;
 mod window;
 mod wire;
