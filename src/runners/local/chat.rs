@@ -133,6 +133,11 @@ fn turns(request: &TurnRequest, tools: &[&Tool]) -> Vec<Turn> {
     for message in request.messages.iter() {
         match message {
             Message::User(text) => add("user", text.plain().into_owned()),
+            // Once tools are withdrawn, a call in the history would only be imitated.
+            Message::Assistant(reply) if tools.is_empty() && !reply.calls.is_empty() => {}
+            Message::Tool(result) if tools.is_empty() => {
+                add("user", format!("This is what {} found:\n{}", result.name, result.text.plain()))
+            }
             Message::Tool(result) => {
                 add("user", format!("<tool_response>\n{}\n</tool_response>", result.text.plain()))
             }
@@ -150,7 +155,7 @@ fn turns(request: &TurnRequest, tools: &[&Tool]) -> Vec<Turn> {
         }
     }
     if tools.is_empty() && matches!(request.messages.last(), Some(Message::Tool(_))) {
-        add("user", "Now give your answer.".into());
+        add("user", "\nAnswer from what was found.".into());
     }
     turns
 }
