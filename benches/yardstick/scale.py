@@ -76,7 +76,9 @@ def main() -> None:
 
         folder = fresh_folder(bench, args.rows)
         kill_near_the_end(bench, args.rows, folder, port)
-        report(bench, "resume after kill -9", ["resume", "--quiet"], folder, port)
+        # By id, since a short run can finish before the kill. The calls column then shows 0.
+        (stored,) = folder.glob("state/runs/*.db")
+        report(bench, "resume after kill -9", ["resume", stored.stem, "--quiet"], folder, port)
         report(bench, "run", COMMAND, fresh_folder(bench, 10 * args.rows), port)
 
 
