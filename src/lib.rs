@@ -17,10 +17,12 @@ mod journal;
 mod limits;
 mod notice;
 mod pipeline;
+mod process;
 mod rows;
 mod runners;
 mod settings;
 mod tools;
+mod workspace;
 
 pub use api::{
     Builder, Callsheet, Events, Health, Progress, Removed, Replayed, Run, StoredRun, Sweep,

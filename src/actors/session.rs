@@ -30,6 +30,7 @@ use crate::error::{Error, Result};
 use crate::journal::{Journal, Ownership, RunFile, Store, Writer};
 use crate::limits::Budget;
 use crate::rows;
+use crate::tools::McpServers;
 
 /// A subscriber that is further behind than this loses deltas, and nothing else.
 const DELTA_BACKLOG: usize = 4096;
@@ -43,6 +44,7 @@ pub struct Sitting {
     pub tally: Tally,
     pub options: Options,
     pub steps: Vec<Equipment>,
+    pub servers: McpServers,
 }
 
 /// A sitting under way.
@@ -67,7 +69,7 @@ struct Stage {
 
 impl Sitting {
     pub fn begin(self) -> Result<Live> {
-        let Self { owner, store, file, tally, options, steps } = self;
+        let Self { owner, store, file, tally, options, steps, servers } = self;
         let began_after = file.last_entry()?.last_seq();
         let resuming = began_after > 1;
         if resuming {
@@ -120,7 +122,7 @@ impl Sitting {
             let report = stage.conclude(stage.perform(address, mailbox, cancel));
             // In this order: the last connection to close folds the log into the file, and only
             // then may another process take the run.
-            drop((stage, writer, owner));
+            drop((servers, stage, writer, owner));
             announce.send_replace(Some(report));
         };
         std::thread::Builder::new().name("run".into()).spawn(sit).map_err(Error::system)?;

@@ -104,7 +104,7 @@ impl AgentEffects {
         let (run, step) = (&self.crew.run, self.item.step);
         let (job, toolbox) = (&run.steps[step].job, &run.steps[step].toolbox);
         let (tools, shape) =
-            if summary { Default::default() } else { (toolbox.tools.clone(), job.shape.clone()) };
+            if summary { Default::default() } else { (toolbox.specs.clone(), job.shape.clone()) };
         if backoff.is_none() {
             self.first_sent = Arc::default();
         }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::journal::{Draft, Ownership, RunFile};
 use crate::limits::{Gates, Pricing};
 use crate::pipeline::{Compiled, Estimate, Pipeline, RunOptions};
-use crate::tools::{self, Root, Toolbox};
+use crate::tools::{self, McpServers, ReadyTool, Root, Toolbox};
 use crate::{rows, runners};
 
 /// By step, then by rung.
@@ -47,12 +47,13 @@ impl Callsheet {
             model.context_window =
                 model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
         }
+        let tools = self.tools(&compiled.plan).await?;
         compiled.plan.options = Some(options.clone());
         let fact = Fact::Planned(Arc::new(compiled.into_plan()));
         let mut tally = Tally::default();
         tally.add(&fact);
         draft.add_entry(&Entry { seq: 1, at: now(), agent: None, fact })?;
-        self.begin(owner, Some(draft), tally, options, backends).await
+        self.begin(owner, Some(draft), tally, options, backends, tools).await
     }
 
     /// Goes on with a run from wherever it stopped, and tries its failed items again. `run` is an
@@ -63,7 +64,7 @@ impl Callsheet {
         let (plan, (tally, _)) = blocking(move || Ok((file.plan.clone(), file.tally()?))).await?;
         let options = self.options(&plan, tally.options.clone(), wishes)?;
         let backends = self.backends(&plan, options.budget).await?;
-        self.begin(owner, None, tally, options, backends).await
+        self.begin(owner, None, tally, options, backends, self.tools(&plan).await?).await
     }
 
     /// The id of this directory's latest run that is not `ok`.
@@ -107,7 +108,7 @@ impl Callsheet {
         let earlier = tally.options.clone().map(|options| Options { save: None, ..options });
         let options = self.options(&plan, earlier, RunOptions { fresh: true, ..wishes })?;
         let backends = self.backends(&plan, options.budget).await?;
-        self.begin(owner, Some(draft), tally, options, backends).await
+        self.begin(owner, Some(draft), tally, options, backends, self.tools(&plan).await?).await
     }
 
     /// Checks the pipeline and all its rows as [`Self::run`] does, but stores and calls nothing.
@@ -116,12 +117,9 @@ impl Callsheet {
         let mut compiled = self.compile(pipeline)?;
         let job = Job::all(&compiled.plan)?.remove(0);
         let (step, model) = (&job.step, &job.step.ladder[0]);
-        let tools = tools::named(&step.tools)?;
+        let (_servers, tools) = self.tools(&compiled.plan).await?;
         let shared = job.system.as_ref().map_or(0, |system| system.quoted().len())
-            + tools
-                .iter()
-                .map(|tool| tool.description.len() + tool.parameters.len())
-                .sum::<usize>();
+            + tools.iter().map(|tool| tool.spec.bytes()).sum::<usize>();
         let limit = model.max_output_tokens;
         let (compiled, mut estimate) = blocking(move || {
             let mut estimate = Estimate::default();
@@ -154,9 +152,26 @@ impl Callsheet {
     }
 
     fn compile(&self, pipeline: Pipeline) -> Result<Compiled> {
-        let compiled = Compiled::new(pipeline, &self.settings, &self.dir, &tools::READ_ONLY)?;
-        compiled.plan.steps.iter().try_for_each(|step| tools::named(&step.tools).map(drop))?;
-        Ok(compiled)
+        Compiled::new(pipeline, &self.settings, &self.dir, &tools::READ_ONLY)
+    }
+
+    async fn tools(&self, plan: &Plan) -> Result<(McpServers, Vec<ReadyTool>)> {
+        let names = &plan.steps[0].tools;
+        let of_server = |server: &String, name: &String| name.split("__").next() == Some(server);
+        let mut wanted = self.settings.mcp.clone();
+        wanted.retain(|server, _| names.iter().any(|name| of_server(server, name)));
+        let (servers, mut known) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
+        let expand = |name: &String| match self.settings.mcp.contains_key(name) {
+            true => known
+                .iter()
+                .map(|tool| tool.spec.name.clone())
+                .filter(|tool| of_server(name, tool))
+                .collect(),
+            false => vec![name.clone()],
+        };
+        let names: Vec<String> = names.iter().flat_map(expand).collect();
+        known.extend(tools::built_in());
+        Ok((servers, Toolbox::pick(&known, &names)?))
     }
 
     /// What was asked for, else what the last sitting had, else the settings.
@@ -202,20 +217,21 @@ impl Callsheet {
         tally: Tally,
         options: Options,
         backends: Backends,
+        (servers, tools): (McpServers, Vec<ReadyTool>),
     ) -> Result<Run> {
-        let store = self.store.clone();
+        let (store, home) = (self.store.clone(), self.home.clone());
         blocking(move || {
             draft.map(Draft::finish).transpose()?;
             let (file, id, path) =
                 (RunFile::open(&owner.path)?, owner.id.clone(), owner.path.clone());
             let plan = file.plan.clone();
             let equip = |(job, backends): (Arc<Job>, _)| {
-                let open = || Root::open(&plan.dir, store.folder(), plan.tools);
-                Ok(Equipment { toolbox: Toolbox::new(&job.step.tools, open)?, job, backends })
+                let open = || Root::open(&plan.dir, &home, &plan);
+                Ok(Equipment { toolbox: Toolbox::new(tools.clone(), open)?, job, backends })
             };
             let steps =
                 Job::all(&plan)?.into_iter().zip(backends).map(equip).collect::<Result<_>>()?;
-            let live = Sitting { owner, store, file, tally, options, steps }.begin()?;
+            let live = Sitting { owner, store, file, tally, options, steps, servers }.begin()?;
             Ok(Run::new(id, path, &plan, live))
         })
         .await

@@ -21,6 +21,7 @@ use crate::settings::{Home, Settings};
 #[derive(Clone)]
 pub struct Callsheet {
     settings: Arc<Settings>,
+    home: Home,
     store: Store,
     dir: PathBuf,
     notifier: Notifier,
@@ -73,9 +74,11 @@ impl Builder {
         let home = self.home.map_or_else(Home::find, Ok)?;
         let settings = self.settings.map_or_else(|| Settings::load(&home, None), Ok)?;
         let dir = self.dir.map_or_else(std::env::current_dir, std::fs::canonicalize);
+        let data = std::path::absolute(&home.data).map_err(Error::input)?;
         Ok(Callsheet {
             settings: Arc::new(settings),
-            store: Store::new(&std::path::absolute(&home.data).map_err(Error::input)?),
+            store: Store::new(&data),
+            home: Home { data, ..home },
             dir: dir.map_err(|error| Error::input(error).at("the working directory"))?,
             notifier: self.notifier.unwrap_or_else(|| Arc::new(|_| ())),
         })

@@ -226,6 +226,9 @@ pub struct RunFlags {
     /// Agents in flight at once [default: 32]
     #[arg(long, short = 'j', value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
+    /// What agents may do without asking
+    #[arg(long)]
+    pub permissions: Option<String>,
     /// Print one JSON object that sums up the run
     #[arg(long, conflicts_with = "events")]
     pub json: bool,

@@ -20,6 +20,7 @@ pub mod shape;
 pub mod tally;
 pub mod template;
 pub mod text;
+pub mod tooling;
 
 #[cfg(test)]
 mod simulation;

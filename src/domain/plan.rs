@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::flow::Options;
 use super::money::Rates;
+use super::tooling::{FetchRules, SandboxRules, ToolLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -22,6 +23,10 @@ pub struct Plan {
     pub retry: Retry,
     pub timeouts: Timeouts,
     pub tools: ToolLimits,
+    #[serde(default)]
+    pub sandbox: SandboxRules,
+    #[serde(default)]
+    pub fetch: FetchRules,
     /// Those it is first started with. They are here so that no run exists without its budget.
     pub options: Option<Options>,
 }
@@ -136,11 +141,4 @@ pub struct Retry {
 pub struct Timeouts {
     pub idle: Duration,
     pub grace: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ToolLimits {
-    pub max_output_bytes: usize,
-    pub allow_secret_files: bool,
 }

@@ -81,7 +81,9 @@ impl Compiled {
             steps: vec![step],
             retry: settings.retry(),
             timeouts: settings.timeouts(),
-            tools: settings.tools,
+            tools: settings.tool_limits(),
+            sandbox: settings.sandbox.clone(),
+            fetch: settings.fetch.clone(),
             options: None,
         };
         Ok(Self { pipeline, prompts, plan, notices })

@@ -23,9 +23,9 @@ use crate::domain::ids::TurnId;
 use crate::domain::plan::{Api, Model};
 use crate::domain::shape::Shape;
 use crate::domain::text::{Json, Text, abridge};
+use crate::domain::tooling::ToolSpec;
 use crate::error::Result;
 use crate::notice::Notifier;
-use crate::tools::Tool;
 
 pub type TurnResult = Result<Reply, Fault>;
 
@@ -53,7 +53,7 @@ pub struct TurnRequest {
     pub turn: TurnId,
     pub system: Option<Text>,
     pub messages: Arc<Vec<Message>>,
-    pub tools: Arc<[&'static Tool]>,
+    pub tools: Arc<[Arc<ToolSpec>]>,
     pub shape: Option<Arc<Shape>>,
     pub max_output_tokens: Option<u32>,
 }
@@ -64,8 +64,7 @@ pub type Deltas<'a> = Option<&'a (dyn Fn(EventKind) + Sync)>;
 impl TurnRequest {
     /// About the size of the request, and never less than that of its text.
     pub fn bytes(&self) -> usize {
-        let tools =
-            self.tools.iter().map(|tool| 64 + tool.description.len() + tool.parameters.len());
+        let tools = self.tools.iter().map(|tool| tool.bytes());
         self.system.as_ref().map_or(0, |system| system.quoted().len())
             + self.messages.iter().map(Message::bytes).sum::<usize>()
             + tools.sum::<usize>()

@@ -2,6 +2,7 @@
 //!
 //! Nothing is read from the working directory, so a cloned repository cannot redirect a key.
 
+mod mcp;
 mod models;
 mod values;
 
@@ -12,13 +13,13 @@ use config::{Config, ConfigError, Environment, File, FileFormat};
 use etcetera::AppStrategy as _;
 use serde::Deserialize;
 
-pub(crate) use models::api_key;
-#[cfg(feature = "local")]
-pub(crate) use models::variable;
+pub(crate) use mcp::McpServer;
+pub(crate) use models::{api_key, variable};
 use values::{Dollars, ModelList, Positive, Span};
 
 use crate::domain::money::Usd;
-use crate::domain::plan::{Retry, Timeouts, ToolLimits};
+use crate::domain::plan::{Retry, Timeouts};
+use crate::domain::tooling::{FetchRules, SandboxRules, ToolLimits};
 use crate::error::{Error, Result};
 use crate::rows::read_text;
 
@@ -65,7 +66,11 @@ pub struct Settings {
     agent: AgentSettings,
     retry: RetrySettings,
     timeouts: TimeoutSettings,
-    pub(crate) tools: ToolLimits,
+    tools: ToolSettings,
+    pub(crate) sandbox: SandboxRules,
+    pub(crate) fetch: FetchRules,
+    #[serde(default)]
+    pub(crate) mcp: BTreeMap<String, McpServer>,
     #[serde(default)]
     models: BTreeMap<String, models::NamedModel>,
     providers: BTreeMap<String, models::Provider>,
@@ -93,6 +98,14 @@ struct RetrySettings {
 struct TimeoutSettings {
     idle: Span,
     grace: Span,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ToolSettings {
+    max_output_bytes: usize,
+    allow_secret_files: bool,
+    timeout: Span,
 }
 
 /// One source of settings, and what to call it in an error.
@@ -185,6 +198,11 @@ impl Settings {
             max_delay: max_delay.0,
             max_retry_after: max_retry_after.0,
         }
+    }
+
+    pub(crate) fn tool_limits(&self) -> ToolLimits {
+        let ToolSettings { max_output_bytes, allow_secret_files, timeout } = self.tools;
+        ToolLimits { max_output_bytes, allow_secret_files, timeout: timeout.0 }
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {

@@ -3,11 +3,14 @@
 use std::fs::{File, FileType};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 
-use crate::domain::plan::ToolLimits;
+use crate::domain::plan::Plan;
+use crate::domain::tooling::ToolLimits;
 use crate::error::{Error, Result};
+use crate::settings::Home;
 
 const SECRET_NAMES: [&str; 10] = [
     ".ssh",
@@ -26,7 +29,13 @@ const SECRET_ENDS: [&str; 7] = [".env", ".pem", ".key", ".p12", ".pfx", ".ppk", 
 const HARMLESS_ENDS: [&str; 4] = [".pub", ".example", ".sample", ".template"];
 
 pub struct Root {
-    path: PathBuf,
+    /// With no link in it.
+    pub path: PathBuf,
+    /// The top of the worktree that `path` lies in, if the agent has one.
+    pub worktree: Option<PathBuf>,
+    /// Where callsheet keeps its runs and settings.
+    pub home: Home,
+    pub plan: Arc<Plan>,
     dir: Dir,
     /// callsheet's own data, if it lies in here. It holds other runs' conversations.
     private: Option<PathBuf>,
@@ -34,7 +43,7 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn open(path: &Path, data: &Path, limits: ToolLimits) -> Result<Self> {
+    pub fn open(path: &Path, home: &Home, plan: &Arc<Plan>) -> Result<Self> {
         let open = || {
             Ok((path.canonicalize()?, Dir::open_ambient_dir(path, cap_std::ambient_authority())?))
         };
@@ -42,11 +51,20 @@ impl Root {
             Error::input(format!("cannot open the run's directory, {}: {error}", path.display()))
                 .next("restore it")
         })?;
-        let private = data
+        let private = home
+            .data
             .canonicalize()
             .ok()
             .and_then(|data| Some(data.strip_prefix(&path).ok()?.to_owned()));
-        Ok(Self { path, dir, private, limits })
+        Ok(Self {
+            path,
+            worktree: None,
+            home: home.clone(),
+            plan: plan.clone(),
+            dir,
+            private,
+            limits: plan.tools,
+        })
     }
 
     /// Where `asked` really is, relative to the root, once links are followed.

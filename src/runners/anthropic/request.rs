@@ -33,10 +33,10 @@ pub fn body(model: &Model, request: &TurnRequest, shape: Option<&Shape>) -> Vec<
         for tool in request.tools.iter() {
             body.element()
                 .raw(r#"{"name":"#)
-                .value(tool.name)
+                .value(&tool.name)
                 .raw(r#","description":"#)
-                .value(tool.description);
-            body.raw(r#","input_schema":"#).raw(tool.parameters).raw("}");
+                .value(&tool.description);
+            body.raw(r#","input_schema":"#).raw(tool.parameters.get()).raw("}");
         }
         body.raw("]");
     }

@@ -5,6 +5,7 @@
 
 use std::fmt::Write as _;
 use std::path::Path;
+use std::sync::Arc;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, context};
@@ -15,9 +16,9 @@ use tokenizers::Tokenizer;
 use super::read_json;
 use crate::domain::conversation::Message;
 use crate::domain::text::Json;
+use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
 use crate::runners::{RawCall, TurnRequest};
-use crate::tools::Tool;
 
 pub const CALL_TAGS: (&str, &str) = ("<tool_call>", "</tool_call>");
 /// Put inside anything in a message that looks like a control token. Tokenizing stops and starts
@@ -87,7 +88,7 @@ impl Chat {
 
     /// A model whose template knows nothing of tools was never taught when to stop calling them, so
     /// it gets one round.
-    pub fn offered_tools<'a>(&self, request: &'a TurnRequest) -> &'a [&'static Tool] {
+    pub fn offered_tools<'a>(&self, request: &'a TurnRequest) -> &'a [Arc<ToolSpec>] {
         let has_had_a_round =
             request.messages.iter().any(|message| matches!(message, Message::Tool(_)));
         if has_had_a_round && !self.knows_tools { &[] } else { &request.tools }
@@ -119,7 +120,7 @@ impl Chat {
     }
 }
 
-fn turns(request: &TurnRequest, tools: &[&Tool]) -> Vec<Turn> {
+fn turns(request: &TurnRequest, tools: &[Arc<ToolSpec>]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     let mut add = |role, content: String| match turns.last_mut().filter(|last| last.role == role) {
         Some(last) => last.content.extend(["\n", &content]),
@@ -160,15 +161,15 @@ fn turns(request: &TurnRequest, tools: &[&Tool]) -> Vec<Turn> {
     turns
 }
 
-fn tool_instructions(tools: &[&Tool]) -> String {
+fn tool_instructions(tools: &[Arc<ToolSpec>]) -> String {
     let mut text = String::from("You are a helpful assistant. You have these tools:\n<tools>\n");
     for tool in tools {
-        let (name, description) = (tool.name, Json::of(tool.description));
+        let (name, description) = (&tool.name, Json::of(&tool.description));
         let _ = writeln!(
             text,
             r#"{{"name": "{name}", "description": {}, "parameters": {}}}"#,
             description.get(),
-            tool.parameters
+            tool.parameters.get()
         );
     }
     let (open, close) = CALL_TAGS;

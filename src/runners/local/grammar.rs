@@ -10,8 +10,8 @@ use tokenizers::Tokenizer;
 
 use super::chat::CALL_TAGS;
 use crate::domain::shape::Shape;
+use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
-use crate::tools::Tool;
 
 pub struct Vocabulary {
     pub trie: TokTrie,
@@ -72,7 +72,7 @@ impl Grammars {
     }
 
     /// Allows an answer of this shape, or a call to one of `tools`.
-    pub fn matcher(&self, shape: &Shape, tools: &[&Tool]) -> Result<Matcher, String> {
+    pub fn matcher(&self, shape: &Shape, tools: &[Arc<ToolSpec>]) -> Result<Matcher, String> {
         let answer = guided(shape.schema().clone());
         let grammar = if tools.is_empty() {
             TopLevelGrammar::from_json_schema(answer)
@@ -89,8 +89,8 @@ impl Grammars {
     }
 }
 
-fn call_schema(tool: &Tool) -> Value {
-    let mut arguments: Value = serde_json::from_str(tool.parameters).unwrap_or_default();
+fn call_schema(tool: &ToolSpec) -> Value {
+    let mut arguments: Value = serde_json::from_str(tool.parameters.get()).unwrap_or_default();
     arguments["additionalProperties"] = false.into();
     json!({
         "type": "object",

@@ -29,9 +29,9 @@ pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
     if !request.tools.is_empty() {
         body.raw(r#","tools":["#);
         for tool in request.tools.iter() {
-            body.element().raw(r#"{"type":"function","function":{"name":"#).value(tool.name);
-            body.raw(r#","description":"#).value(tool.description);
-            body.raw(r#","parameters":"#).raw(tool.parameters).raw("}}");
+            body.element().raw(r#"{"type":"function","function":{"name":"#).value(&tool.name);
+            body.raw(r#","description":"#).value(&tool.description);
+            body.raw(r#","parameters":"#).raw(tool.parameters.get()).raw("}}");
         }
         body.raw("]");
     // Beside tools, many servers enforce the format on every reply, so that no tool is ever called.

@@ -119,6 +119,17 @@ impl Project {
         self.run(&format!("{MAP} {flags}"))
     }
 
+    /// What the model is told when it makes this call, with permission for anything.
+    pub fn tool_result(&self, server: &Server, tool: &str, arguments: Value) -> String {
+        let call = Response::tool(tool, arguments);
+        server.rescript(move |request| match request.said_by("tool").first() {
+            None => call.clone(),
+            Some(result) => Response::text(result),
+        });
+        let report = self.run(&format!("ask go --json --permissions auto --tools {tool}"));
+        report.exits(0).json()["output"].as_str().unwrap().to_owned()
+    }
+
     /// The report of the newest run.
     pub fn latest(&self) -> Value {
         self.run("ps --json").exits(0).json()[0].clone()

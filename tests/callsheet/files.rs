@@ -1,15 +1,6 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-/// What the model is told when it makes this call.
-fn result_of(project: &Project, server: &Server, tool: &'static str, arguments: Value) -> String {
-    server.rescript(move |call| match call.said_by("tool").first() {
-        None => Response::tool(tool, arguments.clone()),
-        Some(result) => Response::text(result),
-    });
-    project.run("ask go --json").exits(0).json()["output"].as_str().unwrap().to_owned()
-}
 
 #[test]
 fn the_three_tools_read_list_and_search() {
@@ -21,7 +12,7 @@ fn the_three_tools_read_list_and_search() {
         .write("built/b", "needle");
     project
         .write("long.txt", (1..=30_000).map(|line| format!("line {line}\n")).collect::<String>());
-    let result = |tool, arguments| result_of(&project, &server, tool, arguments);
+    let result = |tool, arguments| project.tool_result(&server, tool, arguments);
 
     assert_eq!(result("read_file", json!({"path": "src/../src/a.rs"})), "one\nneedle\n");
     assert_eq!(
@@ -47,7 +38,7 @@ fn tools_stay_inside_the_directory_and_away_from_secrets() {
     project
         .shell("ln -s ../outside out && ln -s .env notes && ln -s .. up && mkfifo pipe")
         .exits(0);
-    let result = |tool, arguments| result_of(&project, &server, tool, arguments);
+    let result = |tool, arguments| project.tool_result(&server, tool, arguments);
 
     let outside = project.path("../outside").display().to_string();
     for path in [
@@ -67,5 +58,5 @@ fn tools_stay_inside_the_directory_and_away_from_secrets() {
     assert!(result("list_files", json!({"path": "up"})).contains("outside the working directory"));
 
     let project = project.with("CALLSHEET_TOOLS__ALLOW_SECRET_FILES", "true");
-    assert_eq!(result_of(&project, &server, "read_file", json!({"path": ".env"})), "SECRET");
+    assert_eq!(project.tool_result(&server, "read_file", json!({"path": ".env"})), "SECRET");
 }

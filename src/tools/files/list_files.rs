@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Abandoned, Capped, Outcome, Root, Tool, arguments};
+use super::{Abandoned, Capped, FileTool, Outcome, Root, arguments};
 use crate::domain::text::Json;
 
-pub const TOOL: Tool = Tool {
+pub(super) const TOOL: FileTool = FileTool {
     name: "list_files",
     description: "List the files under a folder of the working directory, without those that git ignores.",
     parameters: r#"{"type":"object","properties":{"path":{"type":"string","description":"Default: ."}}}"#,

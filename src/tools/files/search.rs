@@ -4,10 +4,10 @@ use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
 use serde::Deserialize;
 
-use super::{Abandoned, Capped, Outcome, Root, Tool, arguments};
+use super::{Abandoned, Capped, FileTool, Outcome, Root, arguments};
 use crate::domain::text::{Json, abridge};
 
-pub const TOOL: Tool = Tool {
+pub(super) const TOOL: FileTool = FileTool {
     name: "search",
     description: "Find the lines that match a regular expression in the working directory's files.",
     parameters: r#"{"type":"object","properties":{"pattern":{"type":"string"},"path":{"type":"string","description":"A file or folder to search. Default: ."}},"required":["pattern"]}"#,

@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use serde::Deserialize;
 
-use super::{Outcome, Root, Tool, arguments};
+use super::{FileTool, Outcome, Root, arguments};
 use crate::domain::text::Json;
 
-pub const TOOL: Tool = Tool {
+pub(super) const TOOL: FileTool = FileTool {
     name: "read_file",
     description: "Read a text file in the working directory.",
     parameters: r#"{"type":"object","properties":{"path":{"type":"string"},"line":{"type":"integer","description":"The line to start at"}},"required":["path"]}"#,
