@@ -16,6 +16,7 @@ pub mod plan;
 pub mod replay;
 pub mod report;
 pub mod routing;
+pub mod secrets;
 pub mod shape;
 pub mod tally;
 pub mod template;
