@@ -10,6 +10,7 @@
 
 mod actors;
 mod api;
+mod control;
 mod domain;
 mod engine;
 mod error;
@@ -25,11 +26,13 @@ mod tools;
 mod workspace;
 
 pub use api::{
-    Builder, Callsheet, Events, Health, Progress, Removed, Replayed, Run, StoredRun, Sweep,
+    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, StoredRun,
+    Sweep, Which,
 };
 pub use domain::agent::Lack;
 pub use domain::event::{EventKind, RunEvent};
 pub use domain::money::{Usage, Usd};
+pub use domain::permissions::{Approval, Decision, Permissions};
 pub use domain::plan::Command;
 pub use domain::report::{Cost, ItemStatus, Items, Record, Report, Status};
 pub use domain::text::Json;
@@ -37,4 +40,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use notice::Notice;
 pub use pipeline::{Estimate, Pipeline, Returns, RunOptions, Step};
 pub use rows::{Format, Rows, read_text};
+/// The crate whose `JsonSchema` a [`Tool`]'s arguments derive.
+pub use schemars;
 pub use settings::{Home, Settings};
+pub use tools::{Tool, ToolOutput};

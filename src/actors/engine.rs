@@ -54,17 +54,23 @@ impl<M: Send> Clone for Inbox<M> {
     }
 }
 
-struct Deliver<M>(M);
+pub(super) struct Deliver<M>(pub M);
 /// Every message up to here is on disk.
 struct Committed(Seq);
 /// Look at the cancel token.
 pub(super) struct Wake;
+/// Whether the deadline's clock is to stand still.
+pub(super) struct Hold(pub bool);
 
 impl<M> Message for Deliver<M> {
     type Result = ();
 }
 
 impl Message for Committed {
+    type Result = ();
+}
+
+impl Message for Hold {
     type Result = ();
 }
 
@@ -210,6 +216,15 @@ impl<E: Effects> Handler<Wake> for EngineActor<E> {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
+        self.drive(None, context);
+    }
+}
+
+impl<E: Effects> Handler<Hold> for EngineActor<E> {
+    type Result = ();
+
+    fn handle(&mut self, Hold(held): Hold, context: &mut Context<Self>) {
+        self.drive.held = held;
         self.drive(None, context);
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::Run;
 use super::engine::{Effects, Inbox};
-use super::supervisor::{Cancel, Spawn, Supervisor};
+use super::supervisor::{Call, Supervisor};
 use crate::domain::agent::{self, Agent};
 use crate::domain::entry::Fact;
 use crate::domain::flow::{Cmd, Flow, Msg};
@@ -82,11 +82,14 @@ impl Effects for FlowEffects {
             }
             Cmd::Spawn { step, count } => (0..count).try_for_each(|_| self.spawn_next(step))?,
             Cmd::Record(msg) => inbox.post(msg),
+            Cmd::SetSlots(slots) => self.supervisor.do_send(Call::SetSlots(slots)),
+            Cmd::PassOnDecisions => self.supervisor.do_send(Call::PassOnDecisions),
             Cmd::StopCalling => self.run.closing.cancel(),
             Cmd::CancelAgents => {
                 self.run.closing.cancel();
-                self.supervisor
-                    .do_send(Cancel(OnCancel::Unwind { grace: self.file.plan.timeouts.grace }));
+                self.supervisor.do_send(Call::CancelAll(OnCancel::Unwind {
+                    grace: self.file.plan.timeouts.grace,
+                }));
             }
         }
         Ok(())
@@ -132,15 +135,18 @@ impl FlowEffects {
 
         let (job, index, metering) = (&self.run.steps[step].job, item.index, self.run.metering);
         let past = if self.resuming { self.file.history(&item.agent)? } else { Vec::new() };
-        let (agent, first) = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
+        let start = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
             (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metering })
         } else {
             let rendered = open.prompts.render(&value, index)?;
             let system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
             let prompt = Text::new(&rendered.prompt);
-            (Agent::new(job.clone()), agent::Msg::Started { index, prompt, system, metering })
+            (
+                Agent::new(job.clone()),
+                agent::Msg::Started { index, prompt, system, metering, brief: None, task: 0 },
+            )
         };
-        self.supervisor.do_send(Spawn { item, agent: Box::new(agent), first });
+        self.supervisor.do_send(Call::SpawnItem { item, start: Box::new(start) });
         Ok(())
     }
 }

@@ -6,9 +6,11 @@
 mod commits;
 mod engine;
 mod flow;
+mod progress;
 mod router;
 mod runner;
 mod session;
+mod steering;
 mod subagent;
 mod supervisor;
 
@@ -16,17 +18,20 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 pub use session::{Live, Sitting};
+pub use steering::Steering;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::agent::{Job, Metering};
 use crate::domain::event::RunEvent;
+use crate::domain::flow::Options;
 use crate::domain::ids::Seq;
 use crate::engine::{Tick, Timestamp};
 use crate::journal::{Committed, Journal};
 use crate::limits::{Budget, Gate, Pricing};
 use crate::runners::TurnRunner;
 use crate::tools::Toolbox;
+use crate::workspace::Worktrees;
 
 /// What every actor of a run shares.
 struct Run {
@@ -35,6 +40,9 @@ struct Run {
     journal: Journal,
     feed: Feed,
     steps: Vec<Equipment>,
+    /// As the sitting began.
+    options: Options,
+    worktrees: Worktrees,
     metering: Metering,
     budget: Budget,
     /// Once cancelled, no further call is sent.
@@ -46,7 +54,7 @@ struct Run {
 pub struct Equipment {
     pub job: Arc<Job>,
     pub toolbox: Toolbox,
-    /// One for each rung of the ladder.
+    /// One for each of the step's models, in their order.
     pub backends: Vec<Arc<Backend>>,
 }
 
@@ -63,6 +71,16 @@ pub struct Feed {
     pub committed: Committed,
     /// Each with how far the journal had got, so that it can be put in its place among the rest.
     pub deltas: broadcast::Sender<(Seq, Arc<RunEvent>)>,
+}
+
+impl Feed {
+    fn is_watched(&self) -> bool {
+        self.deltas.receiver_count() > 0
+    }
+
+    fn show(&self, unstored: RunEvent) {
+        let _ = self.deltas.send((*self.committed.borrow(), Arc::new(unstored)));
+    }
 }
 
 impl Run {

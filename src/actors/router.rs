@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
 
-use super::Run;
 use super::engine::Inbox;
-use crate::domain::agent;
+use crate::domain::agent::{self, Job};
 use crate::domain::routing::{Question, route};
 
-pub(super) struct Router(pub Arc<Run>);
+pub(super) struct Router;
 
 pub(super) struct Route {
-    pub step: usize,
+    pub job: Arc<Job>,
     pub question: Question,
     pub reply_to: Inbox<agent::Msg>,
 }
@@ -28,7 +27,7 @@ impl Actor for Router {
 impl Handler<Route> for Router {
     type Result = ();
 
-    fn handle(&mut self, Route { step, question, reply_to }: Route, _: &mut Context<Self>) {
-        reply_to.post(agent::Msg::Routed(route(&self.0.steps[step].job.step.ladder, question)));
+    fn handle(&mut self, Route { job, question, reply_to }: Route, _: &mut Context<Self>) {
+        reply_to.post(agent::Msg::Routed(route(&job.step.ladder, question)));
     }
 }

@@ -4,13 +4,15 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use actix::{Actor, Context, Handler, Message};
+use actix::{Actor, Addr, Context, Handler, Message};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::engine::Inbox;
+use super::progress::Gist;
+use super::supervisor::{self, Supervisor};
 use super::{Backend, Run};
 use crate::domain::agent::{CallRecord, Msg};
 use crate::domain::event::RunEvent;
@@ -36,6 +38,8 @@ pub(super) struct Execute {
 
 pub(super) struct Attempt {
     pub agent: AgentId,
+    /// For a child: who relays its progress.
+    pub relay: Option<Addr<Supervisor>>,
     pub record: CallRecord,
     pub request: TurnRequest,
     pub backoff: Option<Duration>,
@@ -125,12 +129,16 @@ impl RunnerActor {
             run.closing.run_until_cancelled(Box::pin(admission)).await.ok_or_else(withdrawn)??;
         let (at, _) = (SystemTime::now(), attempt.first_sent.set(Instant::now()));
 
-        let show = |kind| {
-            let event = RunEvent::unstored(&run.id, Some(attempt.agent.to_string()), kind);
-            let _ = run.feed.deltas.send((*run.feed.committed.borrow(), Arc::new(event)));
+        let (agent, gist) = (&attempt.agent, Gist::default());
+        let show = |delta| match &attempt.relay {
+            None => run.feed.show(RunEvent::unstored(&run.id, Some(agent.to_string()), delta)),
+            Some(relay) => {
+                if let Some(progress) = gist.note(&delta, Instant::now().into_std()) {
+                    relay.do_send(supervisor::Call::Progress(agent.clone(), progress));
+                }
+            }
         };
-        let deltas =
-            (run.feed.deltas.receiver_count() > 0 && !attempt.record.summary).then_some(&show as _);
+        let deltas = (run.feed.is_watched() && !attempt.record.summary).then_some(&show as _);
         *sent = true;
         let mut result = backend.runner.execute(&attempt.request, deltas).await;
         match &mut result {

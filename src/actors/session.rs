@@ -17,7 +17,8 @@ use super::router::Router;
 use super::runner::RunnerActor;
 use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
-use super::{Backend, Equipment, Feed, Run, commits, now};
+use super::{Backend, Equipment, Feed, Run, Steering, commits, now};
+use crate::control::Socket;
 use crate::domain::agent::Metering;
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
@@ -27,10 +28,11 @@ use crate::domain::report::{Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::engine::{CancelToken, DrivePolicy, OnCancel};
 use crate::error::{Error, Result};
-use crate::journal::{Journal, Ownership, RunFile, Store, Writer};
+use crate::journal::{Ownership, RunFile, Store, Writer};
 use crate::limits::Budget;
 use crate::rows;
 use crate::tools::McpServers;
+use crate::workspace::Worktrees;
 
 /// A subscriber that is further behind than this loses deltas, and nothing else.
 const DELTA_BACKLOG: usize = 4096;
@@ -49,8 +51,7 @@ pub struct Sitting {
 
 /// A sitting under way.
 pub struct Live {
-    pub engine: EngineHandle<Msg>,
-    pub journal: Journal,
+    pub steering: Steering,
     /// Where the journal stood before this sitting.
     pub began_after: Seq,
     /// Set once the run's threads have stopped and its file is closed and free.
@@ -62,7 +63,7 @@ struct Stage {
     run: Arc<Run>,
     file: Rc<RunFile>,
     store: Store,
-    options: Options,
+    steering: Steering,
     resuming: bool,
     arbiters: usize,
 }
@@ -75,7 +76,10 @@ impl Sitting {
         if resuming {
             file.find_unfinished_agents()?;
         }
-        let unfinished = tally.items().total.saturating_sub(tally.items().ok);
+        let unfinished = match file.plan.delegation {
+            Some(_) => u64::MAX,
+            None => tally.items().total.saturating_sub(tally.items().ok),
+        };
         let agents = options.concurrency.min(unfinished.try_into().unwrap_or(usize::MAX)).max(1);
         let budget =
             Budget::new(options.budget.unwrap_or(Usd::MAX), tally.committed(), tally.margin);
@@ -96,6 +100,8 @@ impl Sitting {
             journal: journal.clone(),
             feed: feed.clone(),
             steps,
+            options,
+            worktrees: Worktrees::new(store.worktrees(&owner.id), &owner.id),
             metering,
             budget,
             closing: Default::default(),
@@ -103,7 +109,9 @@ impl Sitting {
         });
 
         let (cancel, (address, mailbox)) = (CancelToken::default(), mailbox());
-        let engine = EngineHandle::new(address.clone(), cancel.clone(), feed);
+        let steering =
+            Steering { engine: EngineHandle::new(address.clone(), cancel.clone(), feed), journal };
+        let own_steering = steering.clone();
         let (announce, report) = watch::channel(None);
         let sit = move || {
             let cores = if agents == 1 {
@@ -115,7 +123,7 @@ impl Sitting {
                 run,
                 file: Rc::new(file),
                 store,
-                options,
+                steering: own_steering,
                 resuming,
                 arbiters: cores.min(agents),
             };
@@ -126,7 +134,7 @@ impl Sitting {
             announce.send_replace(Some(report));
         };
         std::thread::Builder::new().name("run".into()).spawn(sit).map_err(Error::system)?;
-        Ok(Live { engine, journal, began_after, report })
+        Ok(Live { steering, began_after, report })
     }
 }
 
@@ -143,10 +151,10 @@ impl Stage {
         let agents_cancel = CancelToken::default();
         let verdict = system.block_on(async {
             let supervisor = Supervisor::create(|context| {
-                let (supervisor, router) = (actix::AsyncContext::address(context), Router(self.run.clone()).start());
+                let (supervisor, router) = (actix::AsyncContext::address(context), Router.start());
                 let arbiters = [Arbiter::current()].into_iter().chain(others.iter().map(Arbiter::handle));
                 let lanes = arbiters.map(|arbiter| self.lane(arbiter, supervisor.clone(), router.clone()));
-                Supervisor::new(inbox(address), lanes.collect(), agents_cancel.clone())
+                Supervisor::new(self.run.clone(), self.file.clone(), inbox(address), lanes.collect(), agents_cancel.clone())
             });
             let (done, verdict) = oneshot::channel();
             let effects = FlowEffects {
@@ -158,10 +166,15 @@ impl Stage {
                 step: None,
                 done: Some(done),
             };
-            let (state, first) = (Flow::new(self.file.plan.clone()), Msg::Began(self.options.clone()));
+            let (state, first) = (Flow::new(self.file.plan.clone()), Msg::Began(self.run.options.clone()));
             let policy = DrivePolicy { cancel, ..DrivePolicy::default() };
             mailbox.start(self.run.clone(), Start { agent: None, state, first, effects, policy });
 
+            // Some file systems hold no sockets. Only steering from outside needs one.
+            if let Ok(socket) = Socket::bind(self.store.socket(&self.run.id)) {
+                let steering = self.steering.clone();
+                actix::spawn(socket.serve(async move |request| steering.act_on(request).await));
+            }
             for arbiter in &others {
                 arbiter.spawn(commits::relay(self.run.journal.committed()));
             }
@@ -206,9 +219,15 @@ impl Stage {
             ..Status::Failed.into()
         };
         let flushed = journal.flush();
-        let saved = self.options.save.iter().try_for_each(|path| rows::save(path, file.records()));
-        let verdict =
-            flushed.and(verdict).and_then(|verdict| saved.map(|()| verdict)).unwrap_or_else(failed);
+        let saved =
+            self.run.options.save.iter().try_for_each(|path| rows::save(path, file.records()));
+        let shelved =
+            self.run.worktrees.shelve_all(false).into_iter().try_for_each(|one| one.map(drop));
+        let verdict = flushed.and(verdict).and_then(|verdict| saved.and(shelved).map(|()| verdict));
+        let mut verdict = verdict.unwrap_or_else(failed);
+        if self.run.worktrees.were_used() || (self.resuming && file.plan.delegation.is_some()) {
+            verdict.branches = self.run.worktrees.branches(&file.plan.dir);
+        }
 
         let tally = journal.tally();
         let ending = Ending {

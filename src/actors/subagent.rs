@@ -1,26 +1,31 @@
-//! An agent in flight: an engine whose commands go to the router, a runner and the tools, and whose
-//! ending goes to the supervisor.
+//! An agent in flight: an engine whose commands go to the router, a runner, the tools and the
+//! supervisor.
 
 use std::sync::{Arc, OnceLock};
 
 use actix::Addr;
 use tokio::sync::oneshot;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::Run;
 use super::engine::{Effects, EngineActor, Inbox};
 use super::router::{Route, Router};
 use super::runner::{Attempt, Execute, RunnerActor};
-use super::supervisor::{Finished, Supervisor};
-use crate::domain::agent::{Agent, Call, CallRecord, Cmd, Ending, Metering, Msg};
-use crate::domain::conversation::Reply;
+use super::supervisor::{self, Supervisor};
+use crate::domain::agent::{Agent, Call, CallRecord, CallRef, Cmd, Ending, Job, Metering, Msg};
+use crate::domain::conversation::ToolResult;
 use crate::domain::entry::Fact;
-use crate::domain::ids::{AgentId, Item, TurnId};
+use crate::domain::event::EventKind;
+use crate::domain::ids::AgentId;
 use crate::domain::money::Usd;
+use crate::domain::permissions::{Approval, CallKey, Ruling};
+use crate::domain::text::Text;
+use crate::domain::tooling::Effect;
 use crate::engine::DriveExit;
 use crate::error::Result;
 use crate::runners::TurnRequest;
+use crate::tools::Toolbox;
 
 pub(super) type Subagent = EngineActor<AgentEffects>;
 
@@ -29,13 +34,15 @@ pub(super) struct Crew {
     pub run: Arc<Run>,
     pub supervisor: Addr<Supervisor>,
     pub router: Addr<Router>,
-    /// By step, then by rung.
+    /// By step, then as the step lists its models.
     pub runners: Vec<Vec<Addr<RunnerActor>>>,
 }
 
 pub(super) struct AgentEffects {
     crew: Arc<Crew>,
-    item: Item,
+    id: AgentId,
+    job: Arc<Job>,
+    toolbox: Toolbox,
     span: tracing::Span,
     turn: Turn,
     first_sent: Arc<OnceLock<Instant>>,
@@ -46,13 +53,7 @@ pub(super) struct AgentEffects {
 struct Turn {
     call: Option<oneshot::Sender<()>>,
     proceed: Option<oneshot::Sender<()>>,
-    tools: Vec<AbortHandle>,
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.tools.iter().for_each(AbortHandle::abort);
-    }
+    tools: Option<JoinSet<()>>,
 }
 
 impl Effects for AgentEffects {
@@ -63,19 +64,24 @@ impl Effects for AgentEffects {
     }
 
     fn carry_out(&mut self, cmd: Cmd, inbox: &Inbox<Msg>) -> Result<()> {
+        use supervisor::Call::*;
+        let (supervisor, id) = (&self.crew.supervisor, &self.id);
         match cmd {
             Cmd::Route(question) => {
-                self.crew.router.do_send(Route {
-                    step: self.item.step,
-                    question,
-                    reply_to: inbox.clone(),
-                });
+                let (job, reply_to) = (self.job.clone(), inbox.clone());
+                self.crew.router.do_send(Route { job, question, reply_to });
             }
             Cmd::Call(call) => self.call(call, inbox),
             Cmd::Proceed => drop(self.turn.proceed.take().map(|proceed| proceed.send(()))),
-            Cmd::RunTools { turn, reply, skip } => self.run_tools(turn, &reply, &skip, inbox),
+            Cmd::Clear(call, effect) => self.clear(call, effect, inbox),
+            Cmd::AwaitApproval(call) => supervisor.do_send(AwaitApproval(id.clone(), call)),
+            Cmd::RunTool { call, note } => self.run_tool(call, note, inbox),
+            Cmd::Spawn { order, may_have_begun } => {
+                supervisor.do_send(SpawnChild { parent: id.clone(), order, may_have_begun });
+            }
+            Cmd::StopChild(name) => supervisor.do_send(Stop(id.child(name))),
+            Cmd::Rest { heard } => supervisor.do_send(Rest { agent: id.clone(), heard }),
             Cmd::Record(msg) => inbox.post(msg),
-            // Tools get the grace period to finish.
             Cmd::CancelTurn => self.turn.call = None,
         }
         Ok(())
@@ -89,32 +95,36 @@ impl Effects for AgentEffects {
                 agent.failure("the agent crashed; this is a bug in callsheet".into()),
             ),
         });
-        self.crew.supervisor.do_send(Finished { item: self.item.clone(), ending });
+        self.crew.supervisor.do_send(supervisor::Call::Ended(self.id.clone(), ending));
     }
 }
 
 impl AgentEffects {
-    pub fn new(crew: Arc<Crew>, item: Item) -> Self {
-        let span = tracing::info_span!(parent: &crew.run.span, "agent", id = %item.agent);
-        Self { crew, item, span, turn: Turn::default(), first_sent: Arc::default() }
+    pub fn new(crew: Arc<Crew>, id: AgentId, job: Arc<Job>, toolbox: Toolbox) -> Self {
+        let span = tracing::info_span!(parent: &crew.run.span, "agent", %id);
+        Self { crew, id, job, toolbox, span, turn: Turn::default(), first_sent: Arc::default() }
     }
 
     fn call(&mut self, call: Call, inbox: &Inbox<Msg>) {
         let Call { turn, rung, system, messages, max_output_tokens, summary, backoff } = call;
-        let (run, step) = (&self.crew.run, self.item.step);
-        let (job, toolbox) = (&run.steps[step].job, &run.steps[step].toolbox);
-        let (tools, shape) =
-            if summary { Default::default() } else { (toolbox.specs.clone(), job.shape.clone()) };
+        let (run, job, step) = (&self.crew.run, &self.job, self.job.step_index);
+        let (tools, shape) = match summary {
+            true => Default::default(),
+            false => (self.toolbox.specs.clone(), job.shape.clone()),
+        };
         if backoff.is_none() {
             self.first_sent = Arc::default();
         }
         let (call, cancelled) = oneshot::channel();
         let (proceed, may_proceed) = (run.metering != Metering::Off).then(oneshot::channel).unzip();
-        self.turn = Turn { call: Some(call), proceed, tools: Vec::new() };
+        self.turn = Turn { call: Some(call), proceed, tools: None };
         let model = job.step.ladder[rung].name.clone();
-        let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[rung].runner.name(), turn = turn.0);
+        let backend = job.whole_step().models().position(|known| known.name == model);
+        let backend = backend.expect("an agent's models are among its step's");
+        let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[backend].runner.name(), turn = turn.0);
         let attempt = Attempt {
-            agent: self.item.agent.clone(),
+            agent: self.id.clone(),
+            relay: job.brief.as_ref().map(|_| self.crew.supervisor.clone()),
             record: CallRecord {
                 turn,
                 step,
@@ -129,22 +139,68 @@ impl AgentEffects {
             proceed: may_proceed,
             reply_to: inbox.clone(),
         };
-        self.crew.runners[step][rung].do_send(Execute { attempt, cancelled, span });
+        self.crew.runners[step][backend].do_send(Execute { attempt, cancelled, span });
     }
 
-    fn run_tools(&mut self, turn: TurnId, reply: &Reply, skip: &[usize], inbox: &Inbox<Msg>) {
-        let toolbox = &self.crew.run.steps[self.item.step].toolbox;
-        for (_, call) in reply.calls.iter().enumerate().filter(|(slot, _)| !skip.contains(slot)) {
-            let inbox = inbox.clone();
-            let report =
-                move |result| inbox.post(Msg::ToolFinished { turn, result: Arc::new(result) });
-            if let Some(result) = toolbox.try_now(call) {
-                report(result);
-            } else {
-                let running = toolbox.clone().run(call.clone());
-                self.turn
-                    .tools
-                    .push(actix::spawn(async move { report(running.await) }).abort_handle());
+    fn clear(&mut self, call: CallRef, effect: Effect, inbox: &Inbox<Msg>) {
+        let (run, turn, call_id) = (&self.crew.run, call.turn, call.id.clone());
+        let refuse = move |call: &CallRef, why| Msg::ToolFinished {
+            turn,
+            result: Arc::new(ToolResult::of(call, Err(why))),
+        };
+        let permissions = run.options.permissions.min(self.job.ceiling());
+        let key = match permissions.rule(effect, self.job.is_in_worktree()) {
+            Ruling::Allow => return inbox.post(Msg::Cleared { turn, call_id }),
+            Ruling::Refuse => {
+                let why = format!("Your permissions are read-only, so `{}` is refused.", call.name);
+                return inbox.post(refuse(&call, why));
+            }
+            Ruling::Ask => CallKey::new(&self.id, turn, &call_id),
+        };
+        if run.journal.approvals(|all| all.knows(&key, &call.name)) {
+            return inbox.post(Msg::Asked { turn, call_id, approval: None });
+        }
+        let (toolbox, agent, inbox) = (self.toolbox.clone(), self.id.to_string(), inbox.clone());
+        self.turn.tools.get_or_insert_default().spawn_blocking(move || {
+            inbox.post(match toolbox.preview(&call) {
+                Ok(prompt) => {
+                    let (id, tool) = (key.approval_id(), call.name.clone());
+                    let approval = Approval { id, agent, call_id: call_id.clone(), tool, prompt };
+                    Msg::Asked { turn, call_id, approval: Some(Arc::new(approval)) }
+                }
+                Err(problem) => refuse(&call, problem),
+            });
+        });
+    }
+
+    fn run_tool(&mut self, call: CallRef, note: Option<String>, inbox: &Inbox<Msg>) {
+        let is_watched = self.job.brief.is_some() && self.crew.run.feed.is_watched();
+        let watched =
+            is_watched.then(|| (self.crew.supervisor.clone(), self.id.clone(), call.name.clone()));
+        let relay = move |activity| {
+            if let Some((supervisor, id, name)) = &watched {
+                let progress =
+                    EventKind::AgentProgress { activity, tool: Some(name.clone()), tokens: 0 };
+                supervisor.do_send(supervisor::Call::Progress(id.clone(), progress));
+            }
+        };
+        relay("tool_started");
+        let (inbox, turn) = (inbox.clone(), call.turn);
+        let report = move |mut result: ToolResult| {
+            if let Some(note) = note {
+                let said = result.text.plain();
+                result.text =
+                    Text::new(&format!("{said}\n\nThe user approved this call, and wrote: {note}"));
+            }
+            relay(if result.is_error { "tool_failed" } else { "tool_finished" });
+            inbox.post(Msg::ToolFinished { turn, result: Arc::new(result) });
+        };
+        match self.toolbox.try_now(&call) {
+            Some(result) => report(result),
+            None => {
+                let toolbox = self.toolbox.clone();
+                let tools = self.turn.tools.get_or_insert_default();
+                tools.spawn_local(async move { report(toolbox.run(&call).await) });
             }
         }
     }

@@ -3,24 +3,20 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::equip::{Supplies, agent_spec, granted, pricing};
 use super::{Callsheet, Run, blocking};
-use crate::actors::{Backend, Equipment, Sitting, now};
+use crate::actors::{Sitting, now};
 use crate::domain::agent::Job;
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::Options;
-use crate::domain::money::{Usage, Usd};
-use crate::domain::plan::{Model, Plan};
+use crate::domain::money::Usage;
+use crate::domain::plan::Plan;
 use crate::domain::report::Status;
 use crate::domain::tally::Tally;
 use crate::error::{Error, Result};
 use crate::journal::{Draft, Ownership, RunFile};
-use crate::limits::{Gates, Pricing};
 use crate::pipeline::{Compiled, Estimate, Pipeline, RunOptions};
-use crate::tools::{self, McpServers, ReadyTool, Root, Toolbox};
-use crate::{rows, runners};
-
-/// By step, then by rung.
-type Backends = Vec<Vec<Arc<Backend>>>;
+use crate::{rows, tools};
 
 impl Callsheet {
     /// Checks the pipeline and all its rows, stores them, and starts the run.
@@ -40,20 +36,14 @@ impl Callsheet {
         compiled.notices.iter().for_each(|notice| self.note(notice));
 
         let options = self.options(&compiled.plan, None, wishes)?;
-        let backends = self.backends(&compiled.plan, options.budget).await?;
-        let models = compiled.plan.steps.iter_mut().flat_map(|step| &mut step.ladder);
-        for (model, backend) in models.zip(backends.iter().flatten()) {
-            model.revision = backend.runner.revision().map(str::to_owned);
-            model.context_window =
-                model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
-        }
-        let tools = self.tools(&compiled.plan).await?;
+        let supplies = self.supplies(&compiled.plan, options.budget).await?;
+        supplies.pin(&mut compiled.plan)?;
         compiled.plan.options = Some(options.clone());
         let fact = Fact::Planned(Arc::new(compiled.into_plan()));
-        let mut tally = Tally::default();
-        tally.add(&fact);
-        draft.add_entry(&Entry { seq: 1, at: now(), agent: None, fact })?;
-        self.begin(owner, Some(draft), tally, options, backends, tools).await
+        let (entry, mut tally) = (Entry { seq: 1, at: now(), agent: None, fact }, Tally::default());
+        tally.add(&entry);
+        draft.add_entry(&entry)?;
+        self.begin(owner, Some(draft), tally, options, supplies).await
     }
 
     /// Goes on with a run from wherever it stopped, and tries its failed items again. `run` is an
@@ -63,8 +53,8 @@ impl Callsheet {
         let file = RunFile::open(&owner.path)?;
         let (plan, (tally, _)) = blocking(move || Ok((file.plan.clone(), file.tally()?))).await?;
         let options = self.options(&plan, tally.options.clone(), wishes)?;
-        let backends = self.backends(&plan, options.budget).await?;
-        self.begin(owner, None, tally, options, backends, self.tools(&plan).await?).await
+        let supplies = self.supplies(&plan, options.budget).await?;
+        self.begin(owner, None, tally, options, supplies).await
     }
 
     /// The id of this directory's latest run that is not `ok`.
@@ -92,34 +82,39 @@ impl Callsheet {
         }
         let (owner, plan) = (self.store.own_new()?, source.plan.clone());
         let mut draft = Draft::new(&owner)?;
-        let (draft, tally) = blocking(move || {
-            let mut tally = Tally::default();
+        let (mut draft, mut tally, last_seq) = blocking(move || {
+            let (mut tally, mut last_seq) = (Tally::default(), 0);
             draft.copy_rows(&source)?;
             source.each_entry(0, at, |mut entry| {
                 // The fork is a new run, and is listed as one.
                 entry.at = if matches!(entry.fact, Fact::Planned(_)) { now() } else { entry.at };
-                tally.add(&entry.fact);
+                tally.add(&entry);
+                last_seq = entry.last_seq();
                 draft.add_entry(&entry)
             })?;
-            Ok((draft, tally))
+            Ok((draft, tally, last_seq))
         })
         .await?;
 
         let earlier = tally.options.clone().map(|options| Options { save: None, ..options });
         let options = self.options(&plan, earlier, RunOptions { fresh: true, ..wishes })?;
-        let backends = self.backends(&plan, options.budget).await?;
-        self.begin(owner, Some(draft), tally, options, backends, self.tools(&plan).await?).await
+        let fact = Fact::Forked(options.clone());
+        let entry = Entry { seq: last_seq + 1, at: now(), agent: None, fact };
+        tally.add(&entry);
+        draft.add_entry(&entry)?;
+        let supplies = self.supplies(&plan, options.budget).await?;
+        self.begin(owner, Some(draft), tally, options, supplies).await
     }
 
     /// Checks the pipeline and all its rows as [`Self::run`] does, but stores and calls nothing.
     pub async fn estimate(&self, pipeline: Pipeline) -> Result<Estimate> {
         let wishes = pipeline.options.clone();
         let mut compiled = self.compile(pipeline)?;
-        let job = Job::all(&compiled.plan)?.remove(0);
+        let job = Job::all(&Arc::new(compiled.plan.clone()))?.remove(0);
         let (step, model) = (&job.step, &job.step.ladder[0]);
-        let (_servers, tools) = self.tools(&compiled.plan).await?;
         let shared = job.system.as_ref().map_or(0, |system| system.quoted().len())
-            + tools.iter().map(|tool| tool.spec.bytes()).sum::<usize>();
+            + granted(&self.tools, step).map(|tool| tool.spec.bytes()).sum::<usize>()
+            + agent_spec(&job.plan, step).map_or(0, |spec| spec.bytes());
         let limit = model.max_output_tokens;
         let (compiled, mut estimate) = blocking(move || {
             let mut estimate = Estimate::default();
@@ -134,14 +129,15 @@ impl Callsheet {
         .await?;
         compiled.notices.iter().for_each(|notice| self.note(notice));
         let budget = self.options(&compiled.plan, None, wishes)?.budget;
-        step.ladder.iter().try_for_each(|model| pricing(model, budget).map(drop))?;
+        let prices = step.ladder.iter().map(|model| pricing(model, budget));
+        let price = prices.collect::<Result<Vec<_>>>()?.remove(0);
 
         // An average call is priced, not the sum, since long prompts can have dearer rates.
         let mean = |tokens: u64| tokens.div_ceil(estimate.items.max(1));
         let (input_tokens, output_tokens) =
             (mean(estimate.input_tokens), mean(estimate.output_tokens));
         let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
-        let each = Pricing::of(model).and_then(|price| price.cost(&usage, SystemTime::now()));
+        let each = price.and_then(|price| price.cost(&usage, SystemTime::now()));
         estimate.cost_usd = each.map(|each| each.scaled(estimate.items, 1).dollars());
         estimate.models = step.ladder.iter().map(|model| model.name.to_string()).collect();
         estimate.hosts =
@@ -152,26 +148,8 @@ impl Callsheet {
     }
 
     fn compile(&self, pipeline: Pipeline) -> Result<Compiled> {
-        Compiled::new(pipeline, &self.settings, &self.dir, &tools::READ_ONLY)
-    }
-
-    async fn tools(&self, plan: &Plan) -> Result<(McpServers, Vec<ReadyTool>)> {
-        let names = &plan.steps[0].tools;
-        let of_server = |server: &String, name: &String| name.split("__").next() == Some(server);
-        let mut wanted = self.settings.mcp.clone();
-        wanted.retain(|server, _| names.iter().any(|name| of_server(server, name)));
-        let (servers, mut known) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
-        let expand = |name: &String| match self.settings.mcp.contains_key(name) {
-            true => known
-                .iter()
-                .map(|tool| tool.spec.name.clone())
-                .filter(|tool| of_server(name, tool))
-                .collect(),
-            false => vec![name.clone()],
-        };
-        let names: Vec<String> = names.iter().flat_map(expand).collect();
-        known.extend(tools::built_in());
-        Ok((servers, Toolbox::pick(&known, &names)?))
+        let compiled = Compiled::new(pipeline, &self.settings, &self.dir, &tools::READ_ONLY)?;
+        self.servers_for(&compiled.plan).map(|_| compiled)
     }
 
     /// What was asked for, else what the last sitting had, else the settings.
@@ -182,31 +160,23 @@ impl Callsheet {
         wishes: RunOptions,
     ) -> Result<Options> {
         let (budget, concurrency) = (self.settings.budget(), self.settings.concurrency());
-        let earlier = earlier.unwrap_or(Options { budget, concurrency, fresh: false, save: None });
+        let earlier = earlier.unwrap_or(Options {
+            budget,
+            concurrency,
+            fresh: false,
+            save: None,
+            permissions: self.settings.permissions,
+            attended: false,
+        });
         let save = wishes.output.or(earlier.save).zip(plan.steps.last());
         Ok(Options {
             budget: wishes.budget.or(earlier.budget),
             concurrency: wishes.concurrency.unwrap_or(earlier.concurrency).max(1),
+            permissions: wishes.permissions.unwrap_or(earlier.permissions),
+            attended: wishes.attended,
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,
         })
-    }
-
-    async fn backends(&self, plan: &Plan, budget: Option<Usd>) -> Result<Backends> {
-        let (gates, mut steps) = (Gates::default(), Vec::new());
-        for step in &plan.steps {
-            let mut rungs = Vec::new();
-            for model in &step.ladder {
-                // Providers set their limits for each model apart.
-                let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
-                let (gate, pricing) =
-                    (gates.of(&format!("{url} {}", model.id)), pricing(model, budget)?);
-                let runner = runners::build(model, plan.timeouts.idle, &self.notifier).await?;
-                rungs.push(Arc::new(Backend { runner, gate, pricing }));
-            }
-            steps.push(rungs);
-        }
-        Ok(steps)
     }
 
     /// `draft` is the run's file, if that is not in its place yet.
@@ -216,8 +186,7 @@ impl Callsheet {
         draft: Option<Draft>,
         tally: Tally,
         options: Options,
-        backends: Backends,
-        (servers, tools): (McpServers, Vec<ReadyTool>),
+        supplies: Supplies,
     ) -> Result<Run> {
         let (store, home) = (self.store.clone(), self.home.clone());
         blocking(move || {
@@ -225,24 +194,10 @@ impl Callsheet {
             let (file, id, path) =
                 (RunFile::open(&owner.path)?, owner.id.clone(), owner.path.clone());
             let plan = file.plan.clone();
-            let equip = |(job, backends): (Arc<Job>, _)| {
-                let open = || Root::open(&plan.dir, &home, &plan);
-                Ok(Equipment { toolbox: Toolbox::new(tools.clone(), open)?, job, backends })
-            };
-            let steps =
-                Job::all(&plan)?.into_iter().zip(backends).map(equip).collect::<Result<_>>()?;
+            let (steps, servers) = supplies.equip(&plan, &home)?;
             let live = Sitting { owner, store, file, tally, options, steps, servers }.begin()?;
             Ok(Run::new(id, path, &plan, live))
         })
         .await
     }
-}
-
-fn pricing(model: &Model, budget: Option<Usd>) -> Result<Option<Pricing>> {
-    let pricing = Pricing::of(model);
-    if pricing.is_none() && budget.is_some() {
-        return Err(Error::input(format!("a budget cannot be kept, because the price of `{}` is not known", model.name))
-            .next("give it one under [models.NAME] in the settings: price = { input = 0.15, output = 0.60 }"));
-    }
-    Ok(pricing)
 }

@@ -1,6 +1,8 @@
 //! The public API: plain async Rust that works from any tokio runtime.
 
+mod equip;
 mod launch;
+mod remote;
 mod run;
 mod stored;
 mod upkeep;
@@ -8,14 +10,17 @@ mod upkeep;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use remote::{Decided, Which};
 pub use run::{Events, Progress, Run};
 pub use stored::{Replayed, StoredRun};
 pub use upkeep::{Health, Removed, Sweep};
 
+use crate::domain::delegation::AGENT_TOOL;
 use crate::error::{Error, Result};
 use crate::journal::Store;
 use crate::notice::{Notice, Notifier};
 use crate::settings::{Home, Settings};
+use crate::tools::{self, ReadyTool, Tool};
 
 /// Starts runs, and finds those that are stored. Cheap to clone.
 #[derive(Clone)]
@@ -25,6 +30,8 @@ pub struct Callsheet {
     store: Store,
     dir: PathBuf,
     notifier: Notifier,
+    /// The built-in ones and the program's own.
+    tools: Arc<[ReadyTool]>,
 }
 
 /// Sets up a [`Callsheet`]. With nothing set, it behaves as the command line does.
@@ -35,6 +42,7 @@ pub struct Builder {
     settings: Option<Settings>,
     dir: Option<PathBuf>,
     notifier: Option<Notifier>,
+    tools: Vec<Result<ReadyTool>>,
 }
 
 impl Callsheet {
@@ -64,6 +72,12 @@ impl Builder {
         Self { dir: Some(dir.as_ref().to_owned()), ..self }
     }
 
+    /// Adds a tool of your own, which steps can then be granted by its name.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        self.tools.push(ReadyTool::custom(tool));
+        self
+    }
+
     /// Hears of downloads, and of what was assumed about the input.
     pub fn on_notice(self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self { notifier: Some(Arc::new(listener)), ..self }
@@ -75,7 +89,21 @@ impl Builder {
         let settings = self.settings.map_or_else(|| Settings::load(&home, None), Ok)?;
         let dir = self.dir.map_or_else(std::env::current_dir, std::fs::canonicalize);
         let data = std::path::absolute(&home.data).map_err(Error::input)?;
+        let mut tools = tools::built_in();
+        for tool in self.tools {
+            let tool = tool?;
+            let name = &tool.spec.name;
+            let is_taken = tools.iter().any(|other| other.spec.name == *name);
+            if is_taken || name == AGENT_TOOL || settings.mcp.contains_key(name) {
+                return Err(Error::input(format!(
+                    "the name `{name}` is taken by another tool or an MCP server"
+                ))
+                .next("rename yours"));
+            }
+            tools.push(tool);
+        }
         Ok(Callsheet {
+            tools: tools.into(),
             settings: Arc::new(settings),
             store: Store::new(&data),
             home: Home { data, ..home },

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
+use super::Which;
 use crate::actors::{Feed, Live};
 use crate::domain::event::RunEvent;
 use crate::domain::flow;
 use crate::domain::ids::Seq;
 use crate::domain::money::Usage;
+use crate::domain::permissions::{Approval, Decision};
 use crate::domain::plan::{Command, Plan};
 use crate::domain::report::{Items, Report};
+use crate::domain::tooling::Effect;
 use crate::engine::OnCancel;
 use crate::error::{Error, Result};
 use crate::journal::{Committed, RunFile};
@@ -28,6 +31,8 @@ pub struct Run {
     path: PathBuf,
     command: Command,
     is_typed: bool,
+    can_have_children: bool,
+    can_ask: bool,
     grace: Duration,
     live: Live,
 }
@@ -44,12 +49,25 @@ pub struct Progress {
     pub cost_usd: Option<f64>,
     /// Why the latest call failed, until one succeeds.
     pub trouble: Option<String>,
+    /// Calls that wait for an answer, oldest first.
+    pub approvals: Vec<Arc<Approval>>,
 }
 
 impl Run {
     pub(super) fn new(id: String, path: PathBuf, plan: &Plan, live: Live) -> Self {
         let is_typed = plan.steps.last().is_some_and(|step| step.schema.is_some());
-        Self { id, path, command: plan.command, is_typed, grace: plan.timeouts.grace, live }
+        let can_have_children = plan.delegation.is_some();
+        let can_ask = plan.effects.values().any(|&effect| effect != Effect::Spawns);
+        Self {
+            id,
+            path,
+            command: plan.command,
+            is_typed,
+            can_have_children,
+            can_ask,
+            grace: plan.timeouts.grace,
+            live,
+        }
     }
 
     /// The id that resumes it.
@@ -67,9 +85,14 @@ impl Run {
         self.is_typed
     }
 
+    /// Whether its agents have the `agent` tool.
+    pub fn can_have_children(&self) -> bool {
+        self.can_have_children
+    }
+
     /// Every stored event since it was started or resumed, and deltas from now on.
     pub fn subscribe(&self) -> Events {
-        let Feed { committed, deltas } = self.live.engine.subscribe();
+        let Feed { committed, deltas } = self.live.steering.engine.subscribe();
         Events {
             path: self.path.clone(),
             file: None,
@@ -84,30 +107,58 @@ impl Run {
 
     /// A snapshot. It is far cheaper than subscribing.
     pub fn progress(&self) -> Progress {
-        let tally = self.live.journal.tally();
+        let tally = self.live.steering.journal.tally();
         let (items, total) = (tally.items(), tally.total());
         Progress {
             items,
             usage: total.usage,
             cost_usd: total.cost().map(|cost| cost.dollars()),
+            approvals: tally.approvals.pending(),
             trouble: tally.trouble,
         }
     }
 
-    /// Changes how many agents may be in flight. Those that already are go on.
-    pub async fn set_concurrency(&self, agents: usize) -> Result<()> {
-        let sent = self.live.engine.send(flow::Msg::ConcurrencyChanged(agents.max(1))).await;
-        sent.map_err(|_| Error::input(format!("run {} has ended", self.id)))
+    /// The oldest call that waits for an answer, as soon as there is one, or `None` once there can be
+    /// no more. See [`RunOptions::attended`](crate::RunOptions::attended).
+    pub async fn next_approval(&self) -> Option<Approval> {
+        let journal = &self.live.steering.journal;
+        let mut committed = self.can_ask.then(|| journal.committed())?;
+        loop {
+            committed.has_changed().ok()?;
+            committed.mark_unchanged();
+            if let Some(oldest) = journal.approvals(|all| all.pending().into_iter().next()) {
+                return Some(Arc::unwrap_or_clone(oldest));
+            }
+            committed.changed().await.ok()?;
+        }
     }
 
-    /// Starts nothing new. Tools, and a swarm's calls in flight, get the grace period to finish.
+    /// Answers approvals, and returns once that is on disk.
+    pub async fn decide(&self, which: &Which, decision: Decision) -> Result<()> {
+        let pending = self.progress().approvals.into_iter().map(Arc::unwrap_or_clone).collect();
+        let ids = which.pick(&self.id, pending)?.into_iter().map(|approval| approval.id).collect();
+        self.live.steering.decide(ids, decision).await.then_some(()).ok_or_else(|| self.ended())
+    }
+
+    fn ended(&self) -> Error {
+        Error::input(format!("run {} has ended", self.id))
+    }
+
+    /// Changes how many agents may be in flight. Those that already are go on.
+    pub async fn set_concurrency(&self, agents: usize) -> Result<()> {
+        let sent =
+            self.live.steering.engine.send(flow::Msg::ConcurrencyChanged(agents.max(1))).await;
+        sent.map_err(|_| self.ended())
+    }
+
+    /// Starts nothing new. A swarm's calls and tools in flight get the grace period to finish.
     pub fn cancel(&self) {
-        self.live.engine.cancel(OnCancel::Unwind { grace: self.grace });
+        self.live.steering.engine.cancel(OnCancel::Unwind { grace: self.grace });
     }
 
     /// Stops everything now. What has finished is still written out.
     pub fn abort(&self) {
-        self.live.engine.cancel(OnCancel::Abort);
+        self.live.steering.engine.cancel(OnCancel::Abort);
     }
 
     /// Waits for the end. A run that fails is not an `Err`: see [`Report::status`].

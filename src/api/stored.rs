@@ -63,6 +63,11 @@ impl StoredRun {
         self.file.report(self.store.as_ref().is_some_and(|store| store.is_owned(&self.file.id)))
     }
 
+    /// Whether its agents have the `agent` tool.
+    pub fn can_have_children(&self) -> bool {
+        self.file.plan.delegation.is_some()
+    }
+
     /// [`Report::output`], however large it is.
     pub fn output(&self) -> Result<Option<Json>> {
         self.file.output(usize::MAX, END)

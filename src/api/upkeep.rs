@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::journal::Index;
 use crate::limits::Pricing;
 use crate::runners;
+use crate::workspace::Worktrees;
 
 /// Which runs to remove. A run that a process owns never is.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +36,8 @@ pub struct Removed {
     pub bytes: u64,
     /// Old runs that were kept because they are not `ok`.
     pub kept_unfinished: usize,
+    /// Git branches that now hold what was in their worktrees.
+    pub branches: Vec<String>,
 }
 
 /// Whether a model can be used.
@@ -92,7 +95,11 @@ impl Callsheet {
             }
             for id in doomed {
                 match store.own(&id) {
-                    Ok(run) => removed.bytes += store.remove(run)?,
+                    Ok(run) => {
+                        let worktrees = Worktrees::new(store.worktrees(&id), &id).shelve_all(true);
+                        removed.branches.extend(worktrees.into_iter().collect::<Result<Vec<_>>>()?);
+                        removed.bytes += store.remove(run)?;
+                    }
                     Err(_) if sweep.runs.is_empty() => continue,
                     Err(error) => return Err(error),
                 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use callsheet::{Format, Usd};
+use callsheet::{Format, Permissions, Usd};
 use clap::{Args, Parser, Subcommand, value_parser};
 use serde_json::Value;
 
@@ -48,6 +48,27 @@ Example:
         output: OutputFile,
         #[command(flatten)]
         flags: RunFlags,
+        /// This is the process that `approve` has started
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
+    /// Allow a call that a run waits for, and set the run going again
+    #[command(after_help = "Example:\n  callsheet approve k3f9 && callsheet wait k3f9")]
+    Approve(Answer),
+    /// Refuse a call that a run waits for, and set the run going again
+    #[command(after_help = "Example:\n  callsheet deny k3f9 --note 'Leave the tests as they are.'")]
+    Deny(Answer),
+    /// Wait until a run stops, print its results, and exit as it did
+    #[command(after_help = "Example:\n  callsheet wait k3f9 --json")]
+    Wait {
+        /// An id or the start of one
+        run: String,
+        /// Print one JSON object that sums up the run
+        #[arg(long)]
+        json: bool,
+        /// Show no summary
+        #[arg(long, short)]
+        quiet: bool,
     },
     /// Start a new run from a point in an earlier one
     #[command(after_help = "Example:\n  callsheet fork k3f9 --at 12")]
@@ -69,7 +90,7 @@ Example:
         #[arg(long)]
         json: bool,
     },
-    /// Show a run's items, cost and failures
+    /// Show a run's agents, cost and failures, and what it waits for
     #[command(after_help = "Example:\n  callsheet show k3f9")]
     Show {
         #[command(flatten)]
@@ -197,7 +218,8 @@ pub struct StepFlags {
     /// Passed to the provider, such as temperature=0; can be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_param)]
     pub param: Vec<(String, Value)>,
-    /// Any of read_file, list_files and search, or none [default: all for ask, none for map]
+    /// Any of read_file, list_files, search, write_file, edit_file, shell, fetch, agent and MCP
+    /// servers, or none [default: the first three for ask, none for map]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
     /// The answer's shape, such as '{kind: [bug, feature], urgent: boolean}'
@@ -226,9 +248,9 @@ pub struct RunFlags {
     /// Agents in flight at once [default: 32]
     #[arg(long, short = 'j', value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
-    /// What agents may do without asking
-    #[arg(long)]
-    pub permissions: Option<String>,
+    /// What agents may do without asking: read-only, ask or auto [default: ask]
+    #[arg(long, value_name = "MODE")]
+    pub permissions: Option<Permissions>,
     /// Print one JSON object that sums up the run
     #[arg(long, conflicts_with = "events")]
     pub json: bool,
@@ -238,6 +260,23 @@ pub struct RunFlags {
     /// Show no progress and no summary
     #[arg(long, short)]
     pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct Answer {
+    /// An id or the start of one
+    pub run: String,
+    /// Which call, as `show` lists them. Not needed if only one waits
+    pub id: Option<String>,
+    /// Answer every call that waits now
+    #[arg(long, conflicts_with = "id")]
+    pub all: bool,
+    /// Give the same answer to every call of that tool, for the rest of the run
+    #[arg(long)]
+    pub always: bool,
+    /// Tell the agent this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub note: Option<String>,
 }
 
 #[derive(Args)]

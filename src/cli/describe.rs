@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet::{Command, Estimate, EventKind, Items, Lack, Report, Status, Usage, Usd};
+use callsheet::{Approval, Command, Estimate, EventKind, Items, Lack, Report, Status, Usage, Usd};
 
 use super::terminal::one_line;
 
@@ -75,6 +75,45 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
             .filter(|file| file.exists())
             .map(|file| format!("output: {}", file.display())),
     );
+    lines.extend(
+        report
+            .branches
+            .iter()
+            .map(|branch| format!("work that has not landed: git branch {branch}")),
+    );
+    lines.join("\n")
+}
+
+/// All that a person needs to judge a call, with nothing in it that could disguise it.
+pub fn approval(approval: &Approval) -> String {
+    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let prompt = approval.prompt.replace(reorders, "\u{fffd}");
+    let lines: String = prompt.lines().map(|line| format!("\n  │ {line}")).collect();
+    let child = approval.agent.split_once('.').map(|(_, child)| format!(", for child {child}"));
+    format!(
+        "{} wants approval{} ({}):{lines}",
+        approval.tool,
+        child.unwrap_or_default(),
+        approval.id
+    )
+}
+
+pub fn approval_in_brief(approval: &Approval) -> String {
+    format!("{} {}: {}", approval.id, approval.tool, one_line(&approval.prompt, 70))
+}
+
+/// What a run waits for, and how to answer.
+pub fn approvals(report: &Report, in_full: usize) -> String {
+    const IN_BRIEF: usize = 10;
+    let (run, all) = (&report.run, &report.approvals);
+    let mut lines: Vec<String> = all.iter().take(in_full).map(approval).collect();
+    lines.extend(all.iter().skip(in_full).take(IN_BRIEF).map(approval_in_brief));
+    let more = all.len() - lines.len();
+    lines.extend((more > 0).then(|| format!("and {} more", count(more as u64))));
+    lines.push(match all.len() {
+        1 => format!(" next: callsheet approve {run}, or callsheet deny {run}"),
+        _ => format!(" next: callsheet approve {run} ID, or deny, or either with --all; callsheet show {run} has each in full"),
+    });
     lines.join("\n")
 }
 
@@ -82,6 +121,9 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
 pub fn trouble(report: &Report, quiet: bool) -> Option<String> {
     let run = &report.run;
     let next = match (report.status, report.lacks) {
+        (Status::Waiting, _) if !report.approvals.is_empty() => {
+            return Some(approvals(report, usize::from(report.approvals.len() == 1)));
+        }
         (Status::Ok, _) if quiet || report.command == Command::Ask => return None,
         (Status::Ok, _) if report.projected_items.is_some() => {
             "run it again without --sample".into()
@@ -140,6 +182,9 @@ pub fn event(kind: &EventKind) -> Option<String> {
         EventKind::StepFinished { step, ok, failed } => {
             format!("step {step} finished: {ok} ok, {failed} failed")
         }
+        EventKind::AgentStarted { kind: Some(kind), description: Some(about), .. } => {
+            format!("started as {kind}: {about}")
+        }
         EventKind::AgentStarted { resumed, .. } => {
             if *resumed { "resumed" } else { "started" }.into()
         }
@@ -153,6 +198,12 @@ pub fn event(kind: &EventKind) -> Option<String> {
         }
         EventKind::ToolStarted { name, arguments, .. } => format!("{name} {}", arguments.get()),
         EventKind::ToolFinished { name, summary, .. } => format!("{name} gave: {summary}"),
+        EventKind::ApprovalRequired { id, tool, prompt, .. } => {
+            format!("{tool} wants approval ({id}): {prompt}")
+        }
+        EventKind::ApprovalAnswered { ids, allowed, .. } => {
+            format!("{} {}", if *allowed { "approved" } else { "denied" }, ids.join(", "))
+        }
         EventKind::Routed { model, rule, .. } => format!("routed to {model} ({rule})"),
         EventKind::Checked { reason, .. } => format!("not accepted: {reason}"),
         EventKind::Summarised { text } => format!("summarised to fit the context window: {text}"),

@@ -2,14 +2,17 @@
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use callsheet::{
     Callsheet, Command, Error, EventKind, Events, Format, Report, Result, Run, Status,
 };
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::approval::Keyboard;
 use super::args::RunFlags;
 use super::progress::Meter;
+use super::screen::Screen;
+use super::signals::Signals;
 use super::terminal::{self, Out, tell};
 use super::{describe, inspect};
 
@@ -28,33 +31,33 @@ pub async fn follow(
     let is_prose = run.command() == Command::Ask && !run.is_typed();
     let streams = is_prose && !flags.json && !flags.events && std::io::stdout().is_terminal();
     // Printing can block on a slow reader, and that must not keep Ctrl+C from being heard.
+    let screen = Screen::default();
     let printer = (flags.events || streams).then(|| {
-        let (events, quiet, runtime) =
-            (run.subscribe(), flags.quiet, tokio::runtime::Handle::current());
+        let (events, screen, quiet) = (run.subscribe(), screen.clone(), flags.quiet);
+        let runtime = tokio::runtime::Handle::current();
         tokio::task::spawn_blocking(move || match streams {
-            true => runtime.block_on(print_prose(events, quiet)),
-            false => runtime.block_on(print_events(events)),
+            true => runtime.block_on(print_prose(events, &screen, quiet)),
+            false => runtime.block_on(print_events(events, &screen)),
         })
     });
 
     let shares_the_screen = printer.is_some() && std::io::stdout().is_terminal();
-    let mut meter = Meter::new(&run, flags.quiet, shares_the_screen);
-    let mut stops = 0;
+    let mut meter = Meter::new(&run, &screen, flags.quiet, shares_the_screen);
+    let mut questions = Box::pin(async {
+        if let Some(keyboard) = Keyboard::find() {
+            keyboard.attend(&run, &screen).await;
+        }
+        std::future::pending::<()>().await;
+    });
     let report = loop {
         tokio::select! {
             report = run.wait() => break report?,
             () = meter.tick(&run) => {}
-            () = signals.next() => {
-                stops += 1;
-                if stops > 1 {
-                    run.abort();
-                } else {
-                    run.cancel();
-                    meter.stopping();
-                }
-            }
+            () = &mut questions, if signals.heard == 0 => {}
+            () = signals.stop(&run) => meter.stopping(signals.heard),
         }
     };
+    drop(questions);
     let took = meter.finish();
 
     let (callsheet, json, shown) = (callsheet.clone(), flags.json, report.clone());
@@ -64,23 +67,32 @@ pub async fn follow(
     // The pause lets the results out after a quick second Ctrl+C, unless their reader has stalled.
     let given_up = async {
         signals.next().await;
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
     };
     let printed = tokio::select! {
         printed = printed => printed.map_err(Error::system)?,
         () = given_up => return Ok(ExitCode::from(CANCELLED)),
     };
-    if !flags.quiet {
-        tell(describe::summary(&report, Some(took)));
-    }
-    describe::trouble(&report, flags.quiet).iter().for_each(tell);
-    printed.map(|()| exit_code(report.status))
+    let code = sum_up(&report, Some(took), flags.quiet);
+    printed.map(|()| code)
 }
 
-fn exit_code(status: Status) -> ExitCode {
-    ExitCode::from(match status {
+/// Only the end of a run that another process has, or had.
+pub async fn wait(callsheet: &Callsheet, run: &str, json: bool, quiet: bool) -> Result<ExitCode> {
+    let report = callsheet.wait(run).await?;
+    let printed = print_results(callsheet, report.clone(), json);
+    let code = sum_up(&report, None, quiet);
+    printed.map(|()| code)
+}
+
+fn sum_up(report: &Report, took: Option<Duration>, quiet: bool) -> ExitCode {
+    if !quiet {
+        tell(describe::summary(report, took));
+    }
+    describe::trouble(report, quiet).iter().for_each(tell);
+    ExitCode::from(match report.status {
         Status::Ok => 0,
-        Status::Paused => 3,
+        Status::Paused | Status::Waiting => 3,
         Status::Cancelled => CANCELLED,
         _ => 1,
     })
@@ -102,11 +114,12 @@ fn print_results(callsheet: &Callsheet, report: Report, json: bool) -> Result<()
     }
 }
 
-async fn print_events(mut events: Events) -> Result<()> {
+async fn print_events(mut events: Events, screen: &Screen) -> Result<()> {
     let (mut out, mut line) = (Out::new(), Vec::new());
     while let Some(event) = events.next().await? {
         line.clear();
         terminal::json_line(&mut line, &event)?;
+        let _screen = if out.is_terminal { Some(screen.take().await) } else { None };
         match out.write_all(&line) {
             Err(_) if out.closed => break,
             written => written.map_err(terminal::cannot_print)?,
@@ -116,10 +129,12 @@ async fn print_events(mut events: Events) -> Result<()> {
 }
 
 /// Shows replies as they are written, and tool calls between them.
-async fn print_prose(mut events: Events, quiet: bool) -> Result<()> {
+async fn print_prose(mut events: Events, screen: &Screen, quiet: bool) -> Result<()> {
     let (mut out, mut shown, mut has_answered) = (Out::new(), String::new(), false);
     while let Some(event) = events.next().await? {
         let (text, aside) = match event.kind {
+            // The tree shows what children do.
+            _ if event.agent.is_some_and(|agent| agent.contains('.')) => continue,
             EventKind::Text { delta } => {
                 shown.push_str(&delta);
                 (delta, None)
@@ -144,28 +159,10 @@ async fn print_prose(mut events: Events, quiet: bool) -> Result<()> {
             | EventKind::Summarised { .. }) => (String::new(), describe::event(&kind)),
             _ => continue,
         };
+        let mut cursor = screen.take().await;
+        cursor.is_mid_line = text.chars().last().map_or(cursor.is_mid_line, |last| last != '\n');
         out.write_all(text.as_bytes()).map_err(terminal::cannot_print)?;
         aside.filter(|_| !quiet).iter().for_each(|aside| tell(format_args!("  {aside}")));
     }
     Ok(())
-}
-
-/// Ctrl+C, a polite kill, and the loss of the terminal.
-struct Signals(Vec<Signal>);
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        // With a handler in place, passing a limit on file size is a write error and not death.
-        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-        // `nohup` works by ignoring the hang-up, which a handler would undo. It also takes standard
-        // error off the terminal, and then a hang-up's default of stopping dead loses nothing.
-        let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-        kinds.map(signal).collect::<Result<_, _>>().map(Self)
-    }
-
-    async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())))
-            .await;
-    }
 }

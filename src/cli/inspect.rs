@@ -9,8 +9,10 @@ use callsheet::{Command, EventKind, Format, Report, Result, Status, StoredRun};
 
 use super::describe::{self, count, dollars};
 use super::terminal::{self, cannot_print, one_line, printable};
+use super::tree::Tree;
 
 const FAILURES_SHOWN: usize = 20;
+const AGENTS_SHOWN: usize = 200;
 
 pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
     if json {
@@ -86,6 +88,14 @@ fn overview(run: &StoredRun) -> Result<String> {
         });
         parts.push(table([head].into_iter().chain(lines).collect()));
     }
+    if run.can_have_children() {
+        let mut tree = Tree::keeping(10 * AGENTS_SHOWN as u64);
+        run.each_event(|event| {
+            tree.add(&event);
+            Ok(())
+        })?;
+        parts.extend(Some(tree.lines(AGENTS_SHOWN).join("\n")).filter(|tree| !tree.is_empty()));
+    }
     if report.command == Command::Ask {
         parts.extend(report.output.as_ref().map(|answer| answer.to_plain().into_owned()));
     } else if report.items.failed > 0 {
@@ -103,7 +113,12 @@ fn overview(run: &StoredRun) -> Result<String> {
         lines.extend((more > 0).then(|| format!("and {} more, which --rows shows", count(more))));
         parts.push(lines.join("\n"));
     }
-    parts.extend(describe::trouble(&report, true).filter(|_| report.status != Status::Running));
+    let says_enough = matches!(report.status, Status::Running | Status::Waiting);
+    parts.extend(describe::trouble(&report, true).filter(|_| !says_enough));
+    parts.extend(
+        (!report.approvals.is_empty())
+            .then(|| describe::approvals(&report, report.approvals.len())),
+    );
     Ok(parts.join("\n\n"))
 }
 
@@ -116,12 +131,13 @@ pub fn logs(run: &StoredRun, as_json: bool) -> Result<ExitCode> {
                 return terminal::json_line(out, &event);
             }
             let agent = event.agent.unwrap_or_default();
+            let child = agent.find('.').map_or(String::new(), |dot| agent[dot..].to_owned());
             let row = match event.kind {
                 EventKind::AgentStarted { index, .. } => Some(*rows.entry(agent).or_insert(index)),
                 EventKind::AgentFinished { index, .. } => rows.remove(&agent).or(Some(index)),
                 _ => rows.get(&agent).copied(),
             };
-            let who = row.map_or("run".into(), |row| format!("item {row}"));
+            let who = row.map_or("run".into(), |row| format!("item {row}{child}"));
             let at = humantime::format_rfc3339_seconds(moment(event.at_ms.unwrap_or(0)));
             let (seq, what) =
                 (event.seq.unwrap_or(0), describe::event(&event.kind).unwrap_or_default());

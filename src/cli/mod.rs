@@ -1,12 +1,17 @@
 //! The command line: results on standard output, and all else on standard error.
 
+mod approval;
 mod args;
+mod background;
 mod describe;
 mod follow;
 mod inspect;
 mod progress;
+mod screen;
+mod signals;
 mod start;
 mod terminal;
+mod tree;
 mod upkeep;
 
 use std::path::Path;
@@ -40,8 +45,17 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
         Command::Map(map) => {
             context.run(map.flags.quiet, async |callsheet| start::map(callsheet, map).await)
         }
-        Command::Resume { run, output, flags } => context
-            .run(flags.quiet, async |callsheet| start::resume(callsheet, run, output, flags).await),
+        Command::Resume { run, output, flags, detached } => context
+            .run(flags.quiet, async |callsheet| {
+                start::resume(callsheet, run, output, flags, detached).await
+            }),
+        Command::Approve(answer) => context
+            .run(false, async |callsheet| approval::answer(callsheet, answer, true, config).await),
+        Command::Deny(answer) => context
+            .run(false, async |callsheet| approval::answer(callsheet, answer, false, config).await),
+        Command::Wait { run, json, quiet } => {
+            context.run(quiet, async |callsheet| follow::wait(callsheet, &run, json, quiet).await)
+        }
         Command::Fork { run, at, output, flags } => context.run(flags.quiet, async |callsheet| {
             start::fork(callsheet, &run, at, output, flags).await
         }),

@@ -1,25 +1,34 @@
 //! Progress on standard error: a live bar on a terminal, and a plain line now and then elsewhere.
 
 use std::io::IsTerminal;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use callsheet::{Command, Notice, Progress, Run};
+use callsheet::{Command, Events, Notice, Progress, Run};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{Interval, MissedTickBehavior, interval_at};
 
 use super::describe::{count, dollars, duration};
-use super::terminal::{one_line, tell};
+use super::screen::Screen;
+use super::terminal::{self, one_line, tell};
+use super::tree::Tree;
 
 const BAR_EVERY: Duration = Duration::from_millis(100);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 /// Smaller downloads are over before anyone could read about them.
 const NOTABLE_BYTES: u64 = 10 << 20;
 
+/// How many agents the live tree shows.
+const TREE_LINES: usize = 12;
+
 pub struct Meter {
     /// `None` if nothing is to be shown.
     timer: Option<Interval>,
-    bar: Option<ProgressBar>,
+    /// `None` if standard error is not a terminal.
+    screen: Option<Screen>,
+    /// Only the tree is drawn then, and only while there are children.
+    shares_the_screen: bool,
+    tree: Arc<Mutex<Tree>>,
     has_rows: bool,
     began: Instant,
     /// Answers that earlier sittings paid for, which say nothing of this one's pace.
@@ -27,26 +36,26 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(run: &Run, quiet: bool, shares_the_screen: bool) -> Self {
+    pub fn new(run: &Run, screen: &Screen, quiet: bool, shares_the_screen: bool) -> Self {
         let Progress { items, .. } = run.progress();
         let has_rows = run.command() != Command::Ask;
-        if !quiet && (has_rows || !std::io::stderr().is_terminal()) {
+        let screen = std::io::stderr().is_terminal().then(|| screen.clone());
+        if !quiet && (has_rows || screen.is_none()) {
             tell(format_args!("run {} started", run.id()));
         }
-        let shown = !quiet && !shares_the_screen;
-        let bar = (shown && std::io::stderr().is_terminal()).then(|| {
-            bar(
-                Some(items.total),
-                if has_rows { "{bar:20} {wide_msg}" } else { "{spinner} {wide_msg}" },
-            )
-        });
-        let timer = shown.then(|| {
-            let every = if bar.is_some() { BAR_EVERY } else { LINE_EVERY };
+        let (tree, has_tree) =
+            (Arc::default(), !quiet && screen.is_some() && run.can_have_children());
+        if has_tree {
+            tokio::spawn(grow(Arc::clone(&tree), run.subscribe()));
+        }
+        let timer = (has_tree || (!quiet && !shares_the_screen)).then(|| {
+            let every = if screen.is_some() { BAR_EVERY } else { LINE_EVERY };
             let mut timer = interval_at(tokio::time::Instant::now() + every, every);
             timer.set_missed_tick_behavior(MissedTickBehavior::Skip);
             timer
         });
-        Self { timer, bar, has_rows, began: Instant::now(), earlier: items.ok - items.reused }
+        let (began, earlier) = (Instant::now(), items.ok - items.reused);
+        Self { timer, screen, shares_the_screen, tree, has_rows, began, earlier }
     }
 
     /// Waits until it is time, and shows how far the run has got.
@@ -54,34 +63,61 @@ impl Meter {
         let Some(timer) = &mut self.timer else { return std::future::pending().await };
         timer.tick().await;
         let progress = run.progress();
-        let line = match run.command() {
+        let mut line = match run.command() {
             Command::Ask => describe_one(&progress, self.began.elapsed()),
             _ => describe_rows(&progress, self.earlier, self.began.elapsed()),
         };
-        let trouble = progress.trouble.map(|why| format!(" · retrying: {}", one_line(&why, 120)));
-        let line = line + &trouble.unwrap_or_default();
-        match &self.bar {
-            None => tell(line),
-            Some(bar) => {
-                bar.set_position(progress.items.ok + progress.items.failed);
-                bar.set_message(line);
-            }
+        if !progress.approvals.is_empty() {
+            line += &format!(" · waiting for approval: {}", progress.approvals.len());
         }
+        line.extend(progress.trouble.map(|why| format!(" · retrying: {}", one_line(&why, 120))));
+        let Some(screen) = &self.screen else { return tell(line) };
+
+        let tree = self.tree.lock().map(|tree| tree.lines(TREE_LINES)).unwrap_or_default();
+        screen.draw(|lines| {
+            if self.shares_the_screen && tree.is_empty() {
+                return *lines = None;
+            }
+            let template = if self.has_rows {
+                "{bar:20} {wide_msg}\n{prefix}"
+            } else {
+                "{spinner} {wide_msg}\n{prefix}"
+            };
+            let lines = lines.get_or_insert_with(|| bar(Some(progress.items.total), template));
+            let width = terminal::width().saturating_sub(2);
+            let tree: Vec<String> =
+                tree.iter().map(|line| line.chars().take(width).collect()).collect();
+            lines.set_prefix(tree.join("\n"));
+            lines.set_position(progress.items.ok + progress.items.failed);
+            lines.set_message(line);
+        });
     }
 
-    /// Says why the run has not stopped yet.
-    pub fn stopping(&self) {
+    /// After the first signal, says why the run has not stopped yet.
+    pub fn stopping(&self, signals: u32) {
         let say = || tell("stopping once the calls in flight are answered; Ctrl+C again stops now");
-        match &self.bar {
-            _ if self.timer.is_none() || !self.has_rows => {}
-            Some(bar) => bar.suspend(say),
+        match &self.screen {
+            _ if signals > 1 || self.timer.is_none() || !self.has_rows => {}
+            Some(screen) => screen.draw(|lines| {
+                *lines = None;
+                say();
+            }),
             None => say(),
         }
     }
 
-    /// Clears the bar. Returns how long the sitting took.
+    /// Clears the live lines. Returns how long the sitting took.
     pub fn finish(self) -> Duration {
+        self.screen.iter().for_each(|screen| screen.draw(|lines| *lines = None));
         self.began.elapsed()
+    }
+}
+
+async fn grow(tree: Arc<Mutex<Tree>>, mut events: Events) {
+    while let Ok(Some(event)) = events.next().await {
+        tree.lock().into_iter().for_each(|mut tree| tree.add(&event));
+        // A backlog must not keep signals from being heard.
+        tokio::task::consume_budget().await;
     }
 }
 

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use callsheet::{Callsheet, Error, Pipeline, Result, Returns, Rows, RunOptions, Step, read_text};
 
+use super::approval::Keyboard;
 use super::args::{Ask, Map, OutputFile, RunFlags, StepFlags};
 use super::follow::follow;
-use super::{describe, terminal};
+use super::{background, describe, terminal};
 
 /// As for a row of a file.
 const MAX_PIPED_BYTES: u64 = 16 << 20;
@@ -47,12 +48,14 @@ pub async fn resume(
     run: Option<String>,
     output: OutputFile,
     flags: RunFlags,
+    detached: bool,
 ) -> Result<ExitCode> {
     let run = match run {
         Some(run) => run,
         None => callsheet.latest_unfinished().await?,
     };
-    follow(callsheet, callsheet.resume(&run, options(&flags, output)), &flags).await
+    let start = callsheet.resume(&run, options(&flags, output));
+    if detached { background::stay(start).await } else { follow(callsheet, start, &flags).await }
 }
 
 pub async fn fork(
@@ -67,7 +70,14 @@ pub async fn fork(
 
 fn options(flags: &RunFlags, OutputFile { output }: OutputFile) -> RunOptions {
     let concurrency = flags.concurrency.map(|agents| agents as usize);
-    RunOptions { budget: flags.budget, concurrency, output, fresh: false }
+    RunOptions {
+        budget: flags.budget,
+        concurrency,
+        output,
+        fresh: false,
+        permissions: flags.permissions,
+        attended: Keyboard::find().is_some(),
+    }
 }
 
 fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {

@@ -23,6 +23,12 @@ pub fn one_line(text: &str, width: usize) -> String {
     printable(&start) + letters.next().map_or("", |_| "…")
 }
 
+/// Of the terminal that standard error goes to, in columns.
+pub fn width() -> usize {
+    let columns = rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
+    if columns == 0 { 80 } else { columns.into() }
+}
+
 /// A line for the user. If even that cannot be written, there is nobody left to tell.
 pub fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
@@ -30,7 +36,7 @@ pub fn tell(line: impl Display) {
 
 /// Standard output. A pipe or a file gets exactly what is written.
 pub struct Out {
-    is_terminal: bool,
+    pub is_terminal: bool,
     /// The start of a character that a write ended in.
     partial: Vec<u8>,
     /// The reader has had enough, as `head` does.

@@ -68,6 +68,9 @@ pub async fn gc(callsheet: &Callsheet, sweep: Sweep) -> Result<ExitCode> {
     } else {
         format!("runs removed: {runs}, freeing {freed}")
     });
+    removed.branches.iter().for_each(|branch| {
+        tell(format_args!("work from a worktree is kept on the git branch {branch}"))
+    });
     if removed.kept_unfinished > 0 {
         tell(format_args!(
             "old runs kept because they can be resumed: {} (--unfinished removes them)",

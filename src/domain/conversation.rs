@@ -93,4 +93,25 @@ pub struct ToolResult {
     pub text: Text,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
+    /// The call was cut short, or never made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
+}
+
+impl ToolResult {
+    /// From what came of the call, or what was wrong with it.
+    pub fn of(call: &ToolCall, outcome: Result<String, String>) -> Self {
+        let (text, is_error) = match outcome {
+            Ok(text) if text.trim().is_empty() => ("(empty)".into(), false),
+            Ok(text) => (text, false),
+            Err(problem) => (format!("Error: {problem}"), true),
+        };
+        let (call_id, name) = (call.id.clone(), call.name.clone());
+        Self { call_id, name, text: Text::new(&text), is_error, interrupted: false }
+    }
+
+    pub fn interrupted(call: &ToolCall, text: &str) -> Self {
+        let (call_id, name) = (call.id.clone(), call.name.clone());
+        Self { call_id, name, text: Text::new(text), is_error: true, interrupted: true }
+    }
 }

@@ -28,6 +28,8 @@ pub enum Fact {
     Planned(Arc<Plan>),
     Flow(flow::Msg),
     Agent(agent::Msg),
+    /// What came before is another run's history, and these are the new run's own options.
+    Forked(flow::Options),
     /// A sitting ended in good order.
     Ended(Arc<Ending>),
 }
@@ -45,7 +47,11 @@ impl Fact {
     /// journals depend on this, so a new event needs a new kind of fact.
     pub fn width(&self) -> Seq {
         match self {
-            Self::Agent(agent::Msg::Started { .. }) => 2,
+            Self::Agent(
+                agent::Msg::Started { .. }
+                | agent::Msg::Continued { .. }
+                | agent::Msg::ChildEnded(_),
+            ) => 2,
             Self::Agent(agent::Msg::Replied { reply, .. }) => 2 + reply.calls.len() as Seq,
             _ => 1,
         }

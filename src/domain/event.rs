@@ -4,12 +4,15 @@
 
 use serde::Serialize;
 
-use super::agent::{self, CallRecord, Outcome};
+use super::agent::{self, CallRecord, News, Outcome};
 use super::conversation::{Reply, Stop, ToolResult};
+use super::delegation::Brief;
 use super::entry::{Ending, Entry, Fact};
 use super::fault::FaultKind;
 use super::flow;
+use super::ids::AgentId;
 use super::money::{Usage, Usd};
+use super::permissions::Approval;
 use super::plan::Plan;
 use super::report::{ItemStatus, Report};
 use super::text::{Json, Text, abridge};
@@ -66,9 +69,20 @@ pub enum EventKind {
     StepStarted { step: String, total: u64, done: u64 },
     /// Every item of a step has an outcome.
     StepFinished { step: String, ok: u64, failed: u64 },
-    /// An agent took up a row.
-    AgentStarted { index: u64, resumed: bool },
-    /// An agent let go of its row.
+    /// An agent took up a row, or a child a task. `kind` and `description` are a new child's.
+    AgentStarted {
+        index: u64,
+        resumed: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parent: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        kind: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        description: Option<String>,
+    },
+    /// What a child is doing now. `tokens` is a guess at how many it has written in this reply.
+    AgentProgress { activity: &'static str, tool: Option<String>, tokens: u64 },
+    /// An agent let go of its row, or a child of its task.
     AgentFinished {
         index: u64,
         status: ItemStatus,
@@ -99,6 +113,10 @@ pub enum EventKind {
         summary: String,
         error: Option<String>,
     },
+    /// A call waits for a person.
+    ApprovalRequired { id: String, call_id: String, tool: String, prompt: String },
+    /// A person answered these approvals.
+    ApprovalAnswered { ids: Vec<String>, allowed: bool, always: bool, note: Option<String> },
     /// The router picked a rung of the ladder.
     Routed { model: String, rung: usize, rule: String },
     /// An answer failed its check.
@@ -127,14 +145,21 @@ impl RunEvent {
         report: impl FnOnce(&Ending) -> Report,
     ) -> impl Iterator<Item = Self> {
         let kinds = match &entry.fact {
-            Fact::Planned(_) => Vec::new(),
+            Fact::Planned(_) | Fact::Forked(_) => Vec::new(),
             Fact::Flow(msg) => vec![of_flow(plan, msg)],
-            Fact::Agent(msg) => of_agent(msg),
+            Fact::Agent(msg) => of_agent(entry.agent.as_ref(), msg),
             Fact::Ended(ending) => vec![Some(EventKind::Result { report: report(ending).into() })],
         };
         debug_assert!(kinds.len() as u64 <= entry.fact.width());
         kinds.into_iter().zip(entry.seq..).filter_map(move |(kind, seq)| {
-            let event = Self::unstored(run, entry.agent.as_ref().map(ToString::to_string), kind?);
+            let agent = entry.agent.as_ref().map(|agent| match (&entry.fact, &kind) {
+                (
+                    Fact::Agent(agent::Msg::ChildEnded(news)),
+                    Some(EventKind::AgentFinished { .. }),
+                ) => agent.child(news.name).to_string(),
+                _ => agent.to_string(),
+            });
+            let event = Self::unstored(run, agent, kind?);
             Some(Self { seq: Some(seq), at_ms: Some(entry.at.0), ..event })
         })
     }
@@ -166,22 +191,44 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
         flow::Msg::Stalled { item, .. } | flow::Msg::Stopped { item, .. } => {
             finished(item.index, ItemStatus::Pending, None, false)
         }
-        flow::Msg::Searched { .. } | flow::Msg::ConcurrencyChanged(_) | flow::Msg::Cancelled => {
+        flow::Msg::Decided { ids, decision } => EventKind::ApprovalAnswered {
+            ids: ids.clone(),
+            allowed: decision.allow,
+            always: decision.always,
+            note: decision.note.clone(),
+        },
+        flow::Msg::Searched { .. }
+        | flow::Msg::ConcurrencyChanged(_)
+        | flow::Msg::Halted(_)
+        | flow::Msg::Held { .. }
+        | flow::Msg::Cancelled => {
             return None;
         }
     })
 }
 
 /// A `None` leaves its sequence number unused.
-fn of_agent(msg: &agent::Msg) -> Vec<Option<EventKind>> {
+fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>> {
+    let started = |index: &u64, resumed, brief: Option<&Brief>| EventKind::AgentStarted {
+        index: *index,
+        resumed,
+        parent: agent.and_then(AgentId::parent).map(str::to_owned),
+        kind: brief.map(|brief| brief.kind.clone()),
+        description: brief.map(|brief| brief.description.clone()),
+    };
     let one = match msg {
-        agent::Msg::Started { index, prompt, .. } => {
-            let started = EventKind::AgentStarted { index: *index, resumed: false };
-            return vec![Some(started), message("user", prompt)];
+        agent::Msg::Started { index, prompt, brief, .. } => {
+            return vec![Some(started(index, false, brief.as_deref())), message("user", prompt)];
+        }
+        agent::Msg::Continued { index, prompt, .. } => {
+            return vec![Some(started(index, true, None)), message("user", prompt)];
         }
         agent::Msg::Replied { call, reply } => return of_reply(call, reply),
-        agent::Msg::Resumed { index, .. } => {
-            EventKind::AgentStarted { index: *index, resumed: true }
+        agent::Msg::ChildEnded(news) => return of_news(news),
+        agent::Msg::Resumed { index, .. } => started(index, true, None),
+        agent::Msg::Asked { approval: Some(approval), .. } => {
+            let Approval { id, call_id, tool, prompt, .. } = Approval::clone(approval);
+            EventKind::ApprovalRequired { id, call_id, tool, prompt }
         }
         agent::Msg::Routed(verdict) => EventKind::Routed {
             model: verdict.model.to_string(),
@@ -191,12 +238,17 @@ fn of_agent(msg: &agent::Msg) -> Vec<Option<EventKind>> {
         agent::Msg::CallFailed { fault, .. } if fault.kind != FaultKind::Withdrawn => {
             EventKind::Error { message: fault.message.clone() }
         }
-        agent::Msg::ToolFinished { result, .. } => of_tool_result(result),
+        agent::Msg::ToolFinished { result, .. } | agent::Msg::Denied { result, .. } => {
+            of_tool_result(result)
+        }
         agent::Msg::Rejected { reason, .. } => {
             EventKind::Checked { passed: false, reason: reason.clone() }
         }
         agent::Msg::CallFailed { .. }
         | agent::Msg::Reserved { .. }
+        | agent::Msg::Cleared { .. }
+        | agent::Msg::Asked { .. }
+        | agent::Msg::Approved { .. }
         | agent::Msg::Cancelled
         | agent::Msg::TimedOut => return Vec::new(),
     };
@@ -226,12 +278,32 @@ fn of_reply(call: &CallRecord, reply: &Reply) -> Vec<Option<EventKind>> {
     [said, Some(done)].into_iter().chain(tools).collect()
 }
 
+fn of_news(news: &News) -> Vec<Option<EventKind>> {
+    let status = match (news.is_error, news.digest) {
+        (true, _) => ItemStatus::Failed,
+        (false, Some(_)) => ItemStatus::Ok,
+        (false, None) => ItemStatus::Pending,
+    };
+    let finished = EventKind::AgentFinished {
+        index: news.index,
+        status,
+        output: (status == ItemStatus::Ok).then(|| news.text.to_json()),
+        error: news.is_error.then(|| news.text.plain().into_owned()),
+        reused: false,
+    };
+    vec![Some(finished), news.call_id.as_ref().map(|id| of_tool_result(&news.result_for(id)))]
+}
+
 fn of_tool_result(result: &ToolResult) -> EventKind {
     let text = result.text.plain();
     EventKind::ToolFinished {
         call_id: result.call_id.clone(),
         name: result.name.clone(),
-        status: if result.is_error { "error" } else { "success" },
+        status: match (result.interrupted, result.is_error) {
+            (true, _) => "cancelled",
+            (_, true) => "error",
+            _ => "success",
+        },
         summary: abridge(&text, 200).into_owned(),
         error: result.is_error.then(|| text.to_string()),
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 /// A position in a journal. It only ever rises.
 pub type Seq = u64;
 
-/// An agent within a run: its step, the hash of its input, and which of equal inputs it has.
+/// An agent within a run: its step, the hash of its input, and which of equal inputs it has. A
+/// child has its parent's, a dot and its own name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct AgentId(Arc<str>);
@@ -20,6 +21,19 @@ impl AgentId {
 
     pub fn step(&self) -> Option<usize> {
         self.0.split_once('-')?.0.parse().ok()
+    }
+
+    pub fn child(&self, name: ChildName) -> Self {
+        format!("{self}.{name}").as_str().into()
+    }
+
+    pub fn parent(&self) -> Option<&str> {
+        Some(self.0.rsplit_once('.')?.0)
+    }
+
+    /// The span in which its descendants' ids sort.
+    pub fn descendants(&self) -> std::ops::Range<Self> {
+        format!("{self}.").as_str().into()..format!("{self}/").as_str().into()
     }
 
     pub fn as_str(&self) -> &str {
@@ -36,6 +50,28 @@ impl From<&str> for AgentId {
 impl fmt::Display for AgentId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+/// What a parent calls a child: `a1`, `a2` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ChildName(pub u32);
+
+impl ChildName {
+    pub fn parse(name: &str) -> Option<Self> {
+        name.trim().strip_prefix('a')?.parse().ok().map(Self)
+    }
+
+    /// Where it stands among its parent's children, from 0.
+    pub fn place(self) -> usize {
+        self.0.wrapping_sub(1) as usize
+    }
+}
+
+impl fmt::Display for ChildName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a{}", self.0)
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod conversation;
+pub mod delegation;
 pub mod entry;
 pub mod event;
 pub mod fault;
@@ -12,6 +13,7 @@ pub mod flow;
 pub mod ids;
 pub mod ledger;
 pub mod money;
+pub mod permissions;
 pub mod plan;
 pub mod replay;
 pub mod report;
@@ -22,6 +24,7 @@ pub mod tally;
 pub mod template;
 pub mod text;
 pub mod tooling;
+pub mod tree;
 
 #[cfg(test)]
 mod simulation;

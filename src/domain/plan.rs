@@ -1,6 +1,7 @@
 //! A checked pipeline together with the settings it runs under: the first entry of every journal.
 //! It holds the names of keys, never keys.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::delegation::Delegation;
 use super::flow::Options;
 use super::money::Rates;
-use super::tooling::{FetchRules, SandboxRules, ToolLimits};
+use super::tooling::{Effect, FetchRules, SandboxRules, ToolLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -27,6 +29,13 @@ pub struct Plan {
     pub sandbox: SandboxRules,
     #[serde(default)]
     pub fetch: FetchRules,
+    /// Of the tools that do more than read.
+    #[serde(default)]
+    pub effects: BTreeMap<String, Effect>,
+    /// Set if any step has the `agent` tool.
+    pub delegation: Option<Delegation>,
+    /// The extra settings file, where a resume looks for MCP servers. They can hold keys.
+    pub settings_file: Option<PathBuf>,
     /// Those it is first started with. They are here so that no run exists without its budget.
     pub options: Option<Options>,
 }
@@ -42,7 +51,7 @@ pub enum Command {
     Map,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepPlan {
     pub name: String,
     /// Where its rows came from. A step without a table has one item.
@@ -54,6 +63,9 @@ pub struct StepPlan {
     pub system: Option<String>,
     /// From cheap to strong. Never empty.
     pub ladder: Vec<Model>,
+    /// Those that children may use besides.
+    #[serde(default)]
+    pub other_models: Vec<Model>,
     pub tools: Vec<String>,
     /// JSON Schema.
     pub schema: Option<Value>,
@@ -63,6 +75,17 @@ pub struct StepPlan {
     /// A hash of all that shapes an answer besides the item's own prompt. `None` if answers of
     /// this step must not be reused.
     pub reuse_key: Option<String>,
+}
+
+impl StepPlan {
+    /// Every model that it may call, the ladder first.
+    pub fn models(&self) -> impl Iterator<Item = &Model> {
+        self.ladder.iter().chain(&self.other_models)
+    }
+
+    pub fn model(&self, name: &str) -> Option<&Model> {
+        self.models().find(|model| &*model.name == name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -28,7 +28,10 @@ pub fn fold_agent(job: Arc<Job>, entries: impl IntoIterator<Item = Entry>) -> Re
 /// Live, a stale message is dropped. A stored reply that does not fit is paid-for work that would
 /// be lost, so that is an error.
 fn apply(agent: &mut Offline<Agent>, entry: &Entry, msg: &agent::Msg) -> Result<()> {
-    let is_work = matches!(msg, agent::Msg::Replied { .. } | agent::Msg::ToolFinished { .. });
+    let is_work = matches!(
+        msg,
+        agent::Msg::Replied { .. } | agent::Msg::ToolFinished { .. } | agent::Msg::ChildEnded(_)
+    );
     if is_work && !agent.state().expects(msg) {
         return Err(misfit(entry.seq));
     }
@@ -66,8 +69,7 @@ impl Replay {
         let mut matches = true;
         if let Fact::Flow(flow::Msg::Finished { item, outcome, reused: false }) = &mut entry.fact {
             // The fingerprint must come from the folded conversation, not from its record.
-            let folded = self.agents.get(&item.agent).map(Engine::state).and_then(Agent::ending);
-            match folded {
+            match self.ending_of(&item.agent) {
                 Some(
                     agent::Ending::Finished(folded)
                     | agent::Ending::Stalled { outcome: folded, .. },
@@ -81,11 +83,22 @@ impl Replay {
             }
             if outcome.output().is_some() {
                 self.agents.remove(&item.agent);
+                self.agents.extract_if(item.agent.descendants(), |_, _| true).for_each(drop);
             }
         }
-        self.tally.add(&entry.fact);
+        if let (Fact::Agent(agent::Msg::ChildEnded(news)), Some(parent)) =
+            (&entry.fact, &entry.agent)
+        {
+            matches = match self.ending_of(&parent.child(news.name)) {
+                Some(agent::Ending::Finished(folded)) if news.digest.is_some() => {
+                    news.digest == Some(folded.digest)
+                }
+                _ => news.is_error || news.digest.is_none(),
+            };
+        }
+        self.tally.add(&entry);
         match (&entry.fact, &entry.agent) {
-            (Fact::Planned(_), _) => {}
+            (Fact::Planned(_) | Fact::Forked(_), _) => {}
             (Fact::Flow(msg), _) => drop(self.flow.reduce(entry.at, msg.clone())),
             (Fact::Ended(ending), _) => matches = ending.fingerprint == self.tally.fingerprint(),
             (Fact::Agent(msg), Some(id)) => {
@@ -93,7 +106,11 @@ impl Replay {
                     .step()
                     .and_then(|step| self.jobs.get(step))
                     .ok_or_else(|| misfit(entry.seq))?;
-                let fresh = || Engine::new(Agent::new(job.clone()), DropEffects, ());
+                let job = match msg {
+                    agent::Msg::Started { brief: Some(brief), .. } => job.for_child(brief)?,
+                    _ => job.clone(),
+                };
+                let fresh = || Engine::new(Agent::new(job), DropEffects, ());
                 apply(self.agents.entry(id.clone()).or_insert_with(fresh), &entry, msg)?;
             }
             (Fact::Agent(_), None) => return Err(misfit(entry.seq)),
@@ -102,6 +119,10 @@ impl Replay {
             self.first_mismatch.get_or_insert(entry.seq);
         }
         Ok(())
+    }
+
+    fn ending_of(&self, agent: &AgentId) -> Option<&agent::Ending> {
+        self.agents.get(agent)?.state().ending()
     }
 
     pub fn fingerprint(&self) -> String {

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::agent::Lack;
 use super::money::{Usage, Usd};
+use super::permissions::Approval;
 use super::plan::{Command, Plan};
 use super::tally::Tally;
 use super::text::Json;
@@ -23,6 +25,8 @@ pub enum Status {
     Failed,
     /// It lacks money or a working model.
     Paused,
+    /// All that is left waits for approval.
+    Waiting,
     /// The user stopped it.
     Cancelled,
     /// A process owns it now.
@@ -42,11 +46,13 @@ pub struct Verdict {
     pub status: Status,
     pub error: Option<String>,
     pub lacks: Option<Lack>,
+    #[serde(default)]
+    pub branches: Vec<String>,
 }
 
 impl From<Status> for Verdict {
     fn from(status: Status) -> Self {
-        Self { status, error: None, lacks: None }
+        Self { status, error: None, lacks: None, branches: Vec::new() }
     }
 }
 
@@ -99,6 +105,10 @@ pub struct Report {
     pub projected_items: Option<u64>,
     /// What a paused run needs.
     pub lacks: Option<Lack>,
+    /// Calls that wait for `approve` or `deny`, oldest first.
+    pub approvals: Vec<Approval>,
+    /// Git branches that hold children's work which has not landed.
+    pub branches: Vec<String>,
     /// The cost by step and model.
     pub costs: Vec<Cost>,
     /// Calls that gave no reply.
@@ -169,6 +179,8 @@ impl Report {
             projected_cost_usd: projected.map(|(cost, rows)| cost.scaled(rows, paid_for).dollars()),
             projected_items: all_rows,
             lacks: verdict.lacks,
+            approvals: tally.approvals.pending().into_iter().map(Arc::unwrap_or_clone).collect(),
+            branches: verdict.branches,
             costs: costs.collect(),
             failed_calls: tally.failed_calls,
             summaries: tally.summaries,

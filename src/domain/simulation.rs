@@ -33,9 +33,9 @@ fn plan() -> Arc<Plan> {
     let model = |name| json!({"name": name, "api": "openai", "id": name, "params": {}});
     let second = json!({"secs": 1, "nanos": 0});
     let plan = json!({
-        "version": "0", "command": "map", "dir": "/",
+        "version": "0", "command": "map", "dir": "/", "effects": {"write": "edits"},
         "steps": [{
-            "name": "map", "items": ITEMS, "prompt": "", "tools": [], "attempts": 2, "max_turns": 9,
+            "name": "map", "items": ITEMS, "prompt": "", "tools": ["read", "write"], "attempts": 2, "max_turns": 9,
             "ladder": [model("cheap"), model("strong")], "schema": {"type": "integer"},
         }],
         "retry": {"max_attempts": 2, "initial_delay": second, "max_delay": second, "max_retry_after": second},
@@ -59,16 +59,21 @@ fn bytes(call: &Call) -> usize {
     call.messages.iter().map(Message::bytes).sum()
 }
 
-/// The model. Item 0 calls two tools, item 1 gets the shape wrong once, item 2 needs the strong
+/// The model. Item 0 calls four tools, item 1 gets the shape wrong once, item 2 needs the strong
 /// model, and item 3 needs a higher output limit. An answer depends on all that came before it.
 fn reply_to(index: u64, call: &Call) -> Reply {
     let say = |text: &str| Reply::saying(Text::new(text));
-    let tool = |id: &str| {
-        let (id, name) = (id.to_owned(), "tool".to_owned());
+    let tool = |(id, name): (&str, &str)| {
+        let (id, name) = (id.to_owned(), name.to_owned());
         ToolCall { id, name, arguments: Json::of(&json!({})), malformed: None, echo: None }
     };
     match (index, call.messages.len()) {
-        (0, 1) => Reply { calls: vec![tool("a"), tool("b")], ..say("") },
+        (0, 1) => {
+            let calls = [("a", "read"), ("b", "write"), ("c", "write"), ("d", "read")];
+            Reply { calls: calls.map(tool).into(), ..say("") }
+        }
+        // A write that a crash cut short has another result, but it has one.
+        (0, messages) => say(&messages.to_string()),
         (1, 1) => say("one"),
         (2, _) if call.rung == 0 => say("two"),
         (3, _) if call.max_output_tokens == Some(4096) => Reply { stop: Stop::Length, ..say("3") },
@@ -106,6 +111,8 @@ struct World {
     billed: Usd,
     /// What each call asked, by item and turn.
     asked: BTreeMap<(u64, u32), String>,
+    /// The calls of `write` that have begun.
+    written: BTreeSet<String>,
     /// Of every hundred steps.
     trouble: u32,
     crash_at: Option<usize>,
@@ -130,7 +137,7 @@ fn item(index: u64) -> Item {
 impl World {
     fn tally(&self) -> Tally {
         let mut tally = Tally::default();
-        self.journal.iter().for_each(|entry| tally.add(&entry.fact));
+        self.journal.iter().for_each(|entry| tally.add(entry));
         tally
     }
 
@@ -169,7 +176,14 @@ impl World {
             closing: false,
         };
         let (concurrency, already) = (self.rng.usize(1..=4), self.tally().unconfirmed);
-        let options = Options { budget: Some(self.cap), concurrency, fresh: true, save: None };
+        let options = Options {
+            budget: Some(self.cap),
+            concurrency,
+            fresh: true,
+            save: None,
+            permissions: Default::default(),
+            attended: false,
+        };
         let (began, mut cancelled) = (self.journal.len(), false);
         self.tell_flow(&mut process, flow::Msg::Began(options));
         for _ in 0..10_000 {
@@ -263,7 +277,9 @@ impl World {
                 process.closing = true;
                 process.effects.extend(process.agents.keys().map(|&index| Effect::Cancel(index)));
             }
-            flow::Cmd::Search { .. } => unreachable!("nothing is reused"),
+            flow::Cmd::Search { .. } | flow::Cmd::SetSlots(_) | flow::Cmd::PassOnDecisions => {
+                unreachable!("nothing is reused, widened or approved")
+            }
         }
     }
 
@@ -277,6 +293,8 @@ impl World {
                 index,
                 prompt: Text::new("task"),
                 system: None,
+                brief: None,
+                task: 0,
                 metering: agent::Metering::Capped,
             },
             false => agent::Msg::Resumed { index, metering: agent::Metering::Capped },
@@ -307,19 +325,21 @@ impl World {
                     *stage = Stage::Cleared;
                 }
             }
-            agent::Cmd::RunTools { turn, reply, skip } => {
-                for (_, call) in
-                    reply.calls.iter().enumerate().filter(|(slot, _)| !skip.contains(slot))
-                {
-                    let (call_id, name) = (call.id.clone(), call.name.clone());
-                    let result = Arc::new(ToolResult {
-                        text: Text::new(&call_id),
-                        call_id,
-                        name,
-                        is_error: false,
-                    });
-                    process.effects.push(to_agent(agent::Msg::ToolFinished { turn, result }));
-                }
+            agent::Cmd::Clear(call, _) => {
+                let (turn, call_id) = (call.turn, call.id.clone());
+                process.effects.push(to_agent(agent::Msg::Cleared { turn, call_id }));
+            }
+            agent::Cmd::RunTool { call, .. } => {
+                let is_repeated = call.name == "write" && !self.written.insert(call.id.clone());
+                assert!(!is_repeated, "a call that changes things is repeated");
+                let result = Arc::new(ToolResult::of(&call, Ok(call.id.clone())));
+                process
+                    .effects
+                    .push(to_agent(agent::Msg::ToolFinished { turn: call.turn, result }));
+            }
+            agent::Cmd::Rest { .. } => {}
+            agent::Cmd::AwaitApproval(_) | agent::Cmd::Spawn { .. } | agent::Cmd::StopChild(_) => {
+                unreachable!("nobody is asked, and there are no children")
             }
             agent::Cmd::Record(msg) => process.effects.push(to_agent(msg)),
             agent::Cmd::CancelTurn => {
@@ -464,6 +484,7 @@ fn no_schedule_passes_the_cap_repeats_a_call_or_changes_an_answer() {
             cap,
             billed,
             asked,
+            written: BTreeSet::new(),
             trouble,
             crash_at,
         };

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::agent::{self, CallRecord};
-use super::entry::Fact;
+use super::entry::{Entry, Fact};
 use super::fault::FaultKind;
 use super::flow::{self, Options};
-use super::ids::Digest;
+use super::ids::{AgentId, Digest};
 use super::money::{Usage, Usd};
+use super::permissions::{Approvals, CallKey};
 use super::report::Items;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct Tally {
     pub margin: Usd,
     pub failed_calls: u64,
     pub summaries: u64,
+    #[serde(default)]
+    pub approvals: Approvals,
     /// Why the latest call failed, until one succeeds.
     #[serde(skip)]
     pub trouble: Option<String>,
@@ -53,7 +56,7 @@ impl Spend {
 }
 
 impl Tally {
-    pub fn add(&mut self, fact: &Fact) {
+    pub fn add(&mut self, Entry { agent, fact, .. }: &Entry) {
         match fact {
             Fact::Planned(plan) => {
                 self.options = plan.options.clone();
@@ -63,7 +66,13 @@ impl Tally {
                     items.map(|items| StepTally { items, ..StepTally::default() }).collect();
             }
             Fact::Flow(msg) => self.add_flow(msg),
-            Fact::Agent(msg) => self.add_agent(msg),
+            Fact::Agent(msg) => {
+                self.add_agent(msg);
+                agent.iter().for_each(|agent| self.add_to_approvals(agent, msg));
+            }
+            Fact::Forked(options) => {
+                (self.options, self.approvals) = (Some(options.clone()), Approvals::default());
+            }
             Fact::Ended(_) => {}
         }
     }
@@ -78,7 +87,9 @@ impl Tally {
                 let Some(step) = self.steps.get_mut(*step) else { return };
                 (step.items.total, step.items.failed, step.failed_digests) = (*total, 0, 0);
             }
+            flow::Msg::Decided { ids, decision } => self.approvals.decide(ids, decision),
             flow::Msg::Finished { item, outcome, reused } => {
+                self.approvals.close_all_of(&item.agent);
                 let Some(step) = self.steps.get_mut(item.step) else { return };
                 let (count, digests) = match outcome.output() {
                     Some(_) => (&mut step.items.ok, &mut step.ok_digests),
@@ -119,6 +130,23 @@ impl Tally {
                     self.trouble = Some(fault.message.clone());
                 }
             }
+            _ => {}
+        }
+    }
+
+    fn add_to_approvals(&mut self, agent: &AgentId, msg: &agent::Msg) {
+        use agent::Msg::*;
+        match msg {
+            Asked { turn, call_id, approval: Some(approval) } => {
+                self.approvals.ask(CallKey::new(agent, *turn, call_id), approval.clone());
+            }
+            Cleared { turn, call_id } | Approved { turn, call_id, .. } => {
+                self.approvals.close(agent, *turn, call_id);
+            }
+            ToolFinished { turn, result } | Denied { turn, result } => {
+                self.approvals.close(agent, *turn, &result.call_id);
+            }
+            ChildEnded(news) => self.approvals.close_all_of(&agent.child(news.name)),
             _ => {}
         }
     }

@@ -45,6 +45,11 @@ impl Effect {
     }
 }
 
+/// Whether naming `name` grants `tool`: it is that tool, or the MCP server that has it.
+pub fn grants(name: &str, tool: &str) -> bool {
+    tool.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolLimits {
     pub max_output_bytes: usize,

@@ -23,6 +23,8 @@ pub enum OnCancel {
 pub struct CancelToken {
     /// The shortest grace asked for, in milliseconds, or one of the two constants.
     grace_ms: Arc<AtomicU64>,
+    /// That of the token it was made from.
+    inherited: Option<Arc<AtomicU64>>,
 }
 
 impl CancelToken {
@@ -38,8 +40,14 @@ impl CancelToken {
         self.grace_ms.fetch_min(grace_ms, Relaxed);
     }
 
+    /// A token that hears this one's own requests, and can also be cancelled alone.
+    pub fn child(&self) -> Self {
+        Self { inherited: Some(self.grace_ms.clone()), ..Self::default() }
+    }
+
     pub fn requested(&self) -> Option<OnCancel> {
-        match self.grace_ms.load(Relaxed) {
+        let inherited = self.inherited.as_ref().map_or(Self::UNTOUCHED, |ms| ms.load(Relaxed));
+        match self.grace_ms.load(Relaxed).min(inherited) {
             Self::UNTOUCHED => None,
             Self::ABORT => Some(OnCancel::Abort),
             ms => Some(OnCancel::Unwind { grace: Duration::from_millis(ms) }),
@@ -49,7 +57,7 @@ impl CancelToken {
 
 impl Default for CancelToken {
     fn default() -> Self {
-        Self { grace_ms: Arc::new(AtomicU64::new(Self::UNTOUCHED)) }
+        Self { grace_ms: Arc::new(AtomicU64::new(Self::UNTOUCHED)), inherited: None }
     }
 }
 
@@ -80,6 +88,8 @@ pub struct Drive {
     /// When `running_time` was last brought up to date; `None` while the machine waits.
     running_since: Option<Duration>,
     grace_ends: Option<Duration>,
+    /// Its owner knows that it waits, though the machine may not.
+    pub held: bool,
 }
 
 impl Drive {
@@ -89,6 +99,7 @@ impl Drive {
             running_time: Duration::ZERO,
             running_since: Some(now.uptime),
             grace_ends: None,
+            held: false,
         }
     }
 
@@ -133,7 +144,7 @@ impl<M: Machine, S: EffectSink<M::Cmd>, O: StepObserver<M>> Engine<M, S, O> {
             self.step(now.at, msg);
         }
         let phase = self.state().phase();
-        drive.running_since = (phase != Phase::Waiting).then_some(now.uptime);
+        drive.running_since = (phase != Phase::Waiting && !drive.held).then_some(now.uptime);
         match phase {
             Phase::Settled | Phase::Exited if cancel.is_some() => Some(DriveExit::Cancelled),
             Phase::Settled if drive.policy.stop_when_settled => Some(DriveExit::Settled),

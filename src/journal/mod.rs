@@ -24,7 +24,7 @@ use crate::error::Error;
 
 /// "CSHT", so that `file` and we can tell a run file from any other database.
 const APPLICATION_ID: i32 = 0x4353_4854;
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 
 const SCHEMA: &str = "
     CREATE TABLE run (id TEXT NOT NULL, last_ending INTEGER);

@@ -1,5 +1,6 @@
 //! Reading a run file, whether its run is live, finished or dead.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,6 +33,8 @@ pub struct RunFile {
     pub id: String,
     pub plan: Arc<Plan>,
     pub started: Timestamp,
+    /// How far children's entries have been indexed.
+    indexed: Cell<Seq>,
 }
 
 /// A row that has no outcome yet.
@@ -75,7 +78,7 @@ impl RunFile {
         let pragma = |name| file.db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
         let foreign = || Error::system(format!("{} is not a callsheet run file", path.display()));
         match pragma("application_id").and_then(|id| Ok((id, pragma("user_version")?))) {
-            Ok((APPLICATION_ID, FORMAT)) => {}
+            Ok((APPLICATION_ID, 1..=FORMAT)) => {}
             Ok((APPLICATION_ID, format)) if format > FORMAT => {
                 let path = path.display();
                 return Err(Error::system(format!(
@@ -95,7 +98,7 @@ impl RunFile {
                     && plan.steps.iter().all(|step| !step.ladder.is_empty()) =>
             {
                 let id = id.ok_or_else(|| file.damaged("it has no id"))?;
-                Ok(Self { file, id, plan, started: at })
+                Ok(Self { file, id, plan, started: at, indexed: Cell::new(0) })
             }
             _ => Err(file.damaged("it does not begin with a plan")),
         }
@@ -135,7 +138,7 @@ impl RunFile {
             _ => (Tally::default(), None, 0),
         };
         self.each_entry(after, END, |entry| {
-            tally.add(&entry.fact);
+            tally.add(&entry);
             ending = if let Fact::Ended(end) = entry.fact { Some(end) } else { None };
             Ok(())
         })?;
@@ -286,6 +289,22 @@ impl RunFile {
     pub fn history(&self, agent: &AgentId) -> Result<Vec<Entry>> {
         let sql = "SELECT e.* FROM unfinished u JOIN entries e USING (seq) WHERE u.agent = ? ORDER BY u.seq";
         self.file.all(sql, [agent.as_str()], decode_entry)
+    }
+
+    /// What a child has done so far. Each call indexes only the entries that are new since the last.
+    pub fn child_history(&self, child: &AgentId) -> Result<Vec<Entry>> {
+        let (after, upto) = (self.indexed.get(), self.last_entry()?.seq);
+        if after < upto {
+            let sql = format!(
+                "CREATE TEMP TABLE IF NOT EXISTS children (agent, seq, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+                 INSERT INTO children SELECT agent, seq FROM entries
+                 WHERE seq > {after} AND seq <= {upto} AND instr(agent, '.')"
+            );
+            self.file.db.execute_batch(&sql).map_err(|error| self.file.unreadable(error))?;
+            self.indexed.set(upto);
+        }
+        let sql = "SELECT e.* FROM children c JOIN entries e USING (seq) WHERE c.agent = ? ORDER BY c.seq";
+        self.file.all(sql, [child.as_str()], decode_entry)
     }
 
     /// Each successful item's input hash, occurrence, and the entry that has its answer.

@@ -35,6 +35,14 @@ impl Store {
         self.file(id, "db")
     }
 
+    pub fn socket(&self, id: &str) -> PathBuf {
+        self.file(id, "sock")
+    }
+
+    pub fn worktrees(&self, id: &str) -> PathBuf {
+        self.data.join("worktrees").join(id)
+    }
+
     fn file(&self, id: &str, extension: &str) -> PathBuf {
         self.data.join("runs").join(format!("{id}.{extension}"))
     }
@@ -117,6 +125,11 @@ impl Store {
         lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    /// Blocks until no process owns the run.
+    pub fn wait_until_free(&self, id: &str) {
+        let _ = File::open(self.file(id, "lock")).and_then(|lock| lock.lock_shared());
+    }
+
     /// When the run was last written, and a text that changes whenever it is.
     pub fn stamp(&self, id: &str) -> Option<(SystemTime, String)> {
         let file = fs::metadata(self.path(id)).ok()?;
@@ -130,7 +143,7 @@ impl Store {
     /// Deletes the run. Returns how many bytes that freed.
     pub fn remove(&self, run: Ownership) -> Result<u64> {
         let mut freed = 0;
-        for extension in ["db", "db-wal", "db-shm", "draft", "lock"] {
+        for extension in ["db", "db-wal", "db-shm", "draft", "sock", "lock"] {
             let path = self.file(&run.id, extension);
             let Ok(file) = fs::metadata(&path) else { continue };
             fs::remove_file(&path).map_err(|error| Error::system(error).at(path.display()))?;

@@ -12,9 +12,10 @@ use std::time::Duration;
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use super::{Ownership, cannot_write, insert};
+use super::{FORMAT, Ownership, cannot_write, insert};
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::ids::{AgentId, Seq};
+use crate::domain::permissions::Approvals;
 use crate::domain::tally::Tally;
 use crate::engine::Timestamp;
 use crate::error::{Error, Result};
@@ -106,6 +107,10 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;
     // On macOS a plain fsync stops at the drive's cache.
     db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
+    // Each format only adds to the one before, so this is all that migrating takes.
+    if db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? < FORMAT {
+        db.pragma_update(None, "user_version", FORMAT)?;
+    }
     Ok(db)
 }
 
@@ -132,6 +137,16 @@ impl Journal {
     /// The totals of what is committed.
     pub fn tally(&self) -> Tally {
         lock(&self.0.progress).tally.clone()
+    }
+
+    /// Looks at the approvals, as far as they are committed.
+    pub fn approvals<T>(&self, look: impl FnOnce(&Approvals) -> T) -> T {
+        look(&lock(&self.0.progress).tally.approvals)
+    }
+
+    /// The number of the last entry, whether it is on disk yet or not.
+    pub fn appended(&self) -> Seq {
+        lock(&self.0.queue).last_seq
     }
 
     /// Blocks until all that was appended is on disk.
@@ -162,7 +177,7 @@ impl Shared {
             db.prepare_cached("COMMIT")?.execute([])?;
 
             let mut progress = lock(&self.progress);
-            batch.iter().for_each(|entry| progress.tally.add(&entry.fact));
+            batch.iter().for_each(|entry| progress.tally.add(entry));
             progress.committed = last_seq;
             drop(progress);
             announce.send_replace(last_seq);

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::Pipeline;
+use crate::domain::delegation::AGENT_TOOL;
 use crate::domain::ids::Digest;
 use crate::domain::plan::{Command, Endpoint, Model, Plan, StepPlan, Table};
 use crate::domain::shape::Shape;
@@ -52,6 +53,7 @@ impl Compiled {
             names = &built_in;
         }
         let ladder = names.iter().map(|name| settings.resolve(name, &step.params));
+        let ladder = ladder.collect::<Result<Vec<_>>>()?;
 
         let defaults = default_tools.iter().filter(|_| !has_rows).map(ToString::to_string);
         let mut tools = step.tools.clone().unwrap_or_else(|| defaults.collect());
@@ -60,13 +62,19 @@ impl Compiled {
         let schema = step.returns.as_ref().map(|returns| returns.0.clone());
         schema.clone().map(Shape::new).transpose()?;
 
+        let delegation = tools.iter().any(|name| name == AGENT_TOOL).then(|| settings.delegation());
+        let mut other_models =
+            delegation.as_ref().map_or(Ok(Vec::new()), |_| settings.models_for_children())?;
+        other_models.retain(|other| ladder.iter().all(|rung| rung.name != other.name));
+
         let step = StepPlan {
             name: if has_rows { "map" } else { "ask" }.into(),
             table: None,
             items: 0,
             prompt,
             system,
-            ladder: ladder.collect::<Result<_>>()?,
+            ladder,
+            other_models,
             tools,
             schema,
             attempts: step.attempts.unwrap_or(settings.attempts()).max(1),
@@ -84,6 +92,9 @@ impl Compiled {
             tools: settings.tool_limits(),
             sandbox: settings.sandbox.clone(),
             fetch: settings.fetch.clone(),
+            effects: Default::default(),
+            delegation,
+            settings_file: settings.file.clone(),
             options: None,
         };
         Ok(Self { pipeline, prompts, plan, notices })

@@ -11,6 +11,7 @@ pub use estimate::Estimate;
 use serde_json::{Map, Value};
 
 use crate::domain::money::Usd;
+use crate::domain::permissions::Permissions;
 use crate::domain::shape::schema_for;
 use crate::error::{Error, Result};
 use crate::rows::{Rows, read_text};
@@ -37,6 +38,11 @@ pub struct RunOptions {
     pub output: Option<PathBuf>,
     /// Reuse no answers of earlier runs.
     pub fresh: bool,
+    /// What agents may do without asking.
+    pub permissions: Option<Permissions>,
+    /// Someone will answer approvals while it runs. Otherwise it ends as
+    /// [`Status::Waiting`](crate::Status::Waiting) once only they are left.
+    pub attended: bool,
 }
 
 impl Pipeline {

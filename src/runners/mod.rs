@@ -11,6 +11,7 @@ mod openai;
 #[cfg(test)]
 mod stream_tests;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,13 +19,13 @@ use futures_util::future::BoxFuture;
 
 use crate::domain::conversation::{Message, Reply, ToolCall};
 use crate::domain::event::EventKind;
-use crate::domain::fault::Fault;
+use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::ids::TurnId;
 use crate::domain::plan::{Api, Model};
 use crate::domain::shape::Shape;
 use crate::domain::text::{Json, Text, abridge};
 use crate::domain::tooling::ToolSpec;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::notice::Notifier;
 
 pub type TurnResult = Result<Reply, Fault>;
@@ -97,11 +98,32 @@ pub async fn build(
         #[cfg(not(feature = "local"))]
         Api::Local => {
             let _ = notifier;
-            Err(crate::Error::input("this build has no in-process models")
+            Err(Error::input("this build has no in-process models")
                 .next("name another model, or build with the `local` feature"))
         }
     };
     runner.map_err(|error| error.at(format!("model `{}`", model.name)))
+}
+
+/// Stands in for a model that only a child might ask for, and that cannot be used.
+pub fn unusable(why: Error) -> Arc<dyn TurnRunner> {
+    Arc::new(Unusable(Fault::new(FaultKind::Rejected, why.message())))
+}
+
+struct Unusable(Fault);
+
+impl TurnRunner for Unusable {
+    fn name(&self) -> &str {
+        "unusable"
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<(), Fault>> {
+        Box::pin(async { Err(self.0.clone()) })
+    }
+
+    fn execute<'a>(&'a self, _: &'a TurnRequest, _: Deltas<'a>) -> BoxFuture<'a, TurnResult> {
+        Box::pin(async { Err(self.0.clone()) })
+    }
 }
 
 /// Whether [`build`] would first download the model.
@@ -125,8 +147,10 @@ struct RawCall {
 /// Gives each call an id of its own and an object for arguments, as every server demands back.
 fn sound_calls(raw: Vec<RawCall>, turn: TurnId) -> Vec<ToolCall> {
     let mut calls: Vec<ToolCall> = Vec::with_capacity(raw.len());
+    let mut taken = HashSet::new();
+    let several = raw.len() > 1;
     for RawCall { mut id, name, arguments, echo } in raw {
-        if id.trim().is_empty() || calls.iter().any(|call| call.id == id) {
+        if id.trim().is_empty() || (several && !taken.insert(id.clone())) {
             id = format!("callsheet_{}_{}", turn.0, calls.len());
         }
         let object = match arguments.trim() {

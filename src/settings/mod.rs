@@ -17,7 +17,9 @@ pub(crate) use mcp::McpServer;
 pub(crate) use models::{api_key, variable};
 use values::{Dollars, ModelList, Positive, Span};
 
+use crate::domain::delegation::{AgentType, Delegation};
 use crate::domain::money::Usd;
+use crate::domain::permissions::Permissions;
 use crate::domain::plan::{Retry, Timeouts};
 use crate::domain::tooling::{FetchRules, SandboxRules, ToolLimits};
 use crate::error::{Error, Result};
@@ -63,6 +65,7 @@ pub struct Settings {
     model: ModelList,
     budget: Option<Dollars>,
     concurrency: Positive,
+    pub(crate) permissions: Permissions,
     agent: AgentSettings,
     retry: RetrySettings,
     timeouts: TimeoutSettings,
@@ -74,6 +77,9 @@ pub struct Settings {
     #[serde(default)]
     models: BTreeMap<String, models::NamedModel>,
     providers: BTreeMap<String, models::Provider>,
+    /// The extra file that they were loaded with.
+    #[serde(skip)]
+    pub(crate) file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -82,6 +88,9 @@ struct AgentSettings {
     attempts: Positive,
     max_turns: Positive,
     timeout: Option<Span>,
+    child_timeout: Span,
+    max_depth: Positive,
+    types: BTreeMap<String, AgentType>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -125,7 +134,8 @@ impl Settings {
                 layers.push(Layer::variable(&name, &value.to_string_lossy())?);
             }
         }
-        Self::merge(layers)
+        let file = extra_file.and_then(|file| std::path::absolute(file).ok());
+        Ok(Self { file: file.filter(|file| file.to_str().is_some()), ..Self::merge(layers)? })
     }
 
     /// The defaults and `toml`. No file and no `CALLSHEET_` variable is read.
@@ -188,6 +198,11 @@ impl Settings {
 
     pub(crate) fn agent_timeout(&self) -> Option<std::time::Duration> {
         self.agent.timeout.map(|timeout| timeout.0)
+    }
+
+    pub(crate) fn delegation(&self) -> Delegation {
+        let AgentSettings { types, max_depth, child_timeout, .. } = &self.agent;
+        Delegation { types: types.clone(), max_depth: max_depth.0, timeout: child_timeout.0 }
     }
 
     pub(crate) fn retry(&self) -> Retry {

@@ -1,5 +1,6 @@
 //! From a model's name to where and how it is called, and which key goes with it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use reqwest::Url;
@@ -80,6 +81,22 @@ impl Settings {
             (None, None) => return Err(self.unknown_model(name)),
         };
         self.build(name, named, params).map_err(|error| error.at(format!("model `{name}`")))
+    }
+
+    /// Those of the agent types, and the named ones that need no loading. A parent can choose no
+    /// other, so data goes only where the user has pointed.
+    pub(crate) fn models_for_children(&self) -> Result<Vec<Model>> {
+        let mut models = BTreeMap::new();
+        for model in self.named_models().filter_map(|name| self.resolve(name, &Map::new()).ok()) {
+            models.extend((model.api != Api::Local).then(|| (model.name.clone(), model)));
+        }
+        for (name, kind) in &self.agent.types {
+            let model = kind.model.as_ref().map(|model| self.resolve(model, &Map::new()));
+            let model =
+                model.transpose().map_err(|error| error.at(format!("agent.types.{name}")))?;
+            models.extend(model.map(|model| (model.name.clone(), model)));
+        }
+        Ok(models.into_values().collect())
     }
 
     fn unknown_model(&self, name: &str) -> Error {

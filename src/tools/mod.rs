@@ -1,6 +1,7 @@
 //! Tools: built-in, from MCP servers, and a program's own. Whatever goes wrong in one is a result
 //! for the model, never for the run.
 
+mod custom;
 mod files;
 mod mcp;
 mod root;
@@ -9,6 +10,7 @@ mod toolbox;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use custom::{Tool, ToolOutput};
 use futures_util::future::BoxFuture;
 pub use mcp::McpServers;
 pub use root::Root;

@@ -1,15 +1,17 @@
 //! The tools that an agent has, and how a call to one becomes a result.
 
 use std::panic::AssertUnwindSafe;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 
 use super::{Outcome, ReadyTool, Root, files};
 use crate::domain::conversation::{ToolCall, ToolResult};
-use crate::domain::text::Text;
 use crate::domain::tooling::ToolSpec;
-use crate::error::{Result, unknown};
+use crate::error::{Error, Result};
+
+const CRASHED: &str = "The tool crashed.";
 
 pub fn built_in() -> Vec<ReadyTool> {
     files::all().collect()
@@ -18,25 +20,48 @@ pub fn built_in() -> Vec<ReadyTool> {
 #[derive(Clone)]
 pub struct Toolbox {
     pub specs: Arc<[Arc<ToolSpec>]>,
+    /// Those of the whole step. It may call only those in `specs`.
     tools: Arc<[ReadyTool]>,
     /// `None` if there are no tools, so that such a run can be resumed after its directory is gone.
     root: Option<Arc<Root>>,
 }
 
 impl Toolbox {
-    pub fn new(tools: Vec<ReadyTool>, open_root: impl FnOnce() -> Result<Root>) -> Result<Self> {
-        let root = (!tools.is_empty()).then(open_root).transpose()?.map(Arc::new);
-        let specs = tools.iter().map(|tool| tool.spec.clone()).collect();
+    /// `agent` is the spec of that tool, if they have it. The agent's own machine answers its calls.
+    pub fn new(
+        tools: Vec<ReadyTool>,
+        agent: Option<ToolSpec>,
+        open_root: impl FnOnce() -> Result<Root>,
+    ) -> Result<Self> {
+        let specs = tools.iter().map(|tool| tool.spec.clone()).chain(agent.map(Arc::new));
+        let specs: Arc<[_]> = specs.collect();
+        let root = (!specs.is_empty()).then(open_root).transpose()?.map(Arc::new);
         Ok(Self { specs, tools: tools.into(), root })
     }
 
-    /// Those of `known` that have these names.
-    pub fn pick(known: &[ReadyTool], names: &[String]) -> Result<Vec<ReadyTool>> {
-        let find = |name: &String| {
-            let found = known.iter().find(|tool| tool.spec.name == *name).cloned();
-            found.ok_or_else(|| unknown("tool", name, known.iter().map(|tool| &*tool.spec.name)))
-        };
-        names.iter().map(find).collect()
+    /// With only those of its tools that have these names.
+    pub fn narrowed(&self, names: &[String]) -> Self {
+        let specs = self.specs.iter().filter(|spec| names.contains(&spec.name));
+        Self { specs: specs.cloned().collect(), ..self.clone() }
+    }
+
+    /// The same tools, at work in `dir` of the worktree at `top`.
+    pub fn in_worktree(&self, top: &Path, dir: &Path) -> Result<Self> {
+        let Some(own) = &self.root else { return Ok(self.clone()) };
+        let mut root = Root::open(dir, &own.home, &own.plan)?;
+        root.worktree = Some(top.canonicalize().map_err(Error::system)?);
+        Ok(Self { root: Some(Arc::new(root)), ..self.clone() })
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.root.as_ref().map_or(Path::new(""), |root| &root.path)
+    }
+
+    /// What a person is shown when asked to allow the call. It may block.
+    pub fn preview(&self, call: &ToolCall) -> Outcome {
+        let (tool, root) = self.find(call)?;
+        let preview = AssertUnwindSafe(|| tool.action.preview(root, &call.arguments));
+        std::panic::catch_unwind(preview).unwrap_or_else(|_| Err(CRASHED.into()))
     }
 
     /// The result, if it can be had without blocking for long.
@@ -45,48 +70,30 @@ impl Toolbox {
             Ok((tool, root)) => tool.action.try_now(root, &call.arguments)?,
             Err(problem) => Err(problem),
         };
-        Some(result(call, outcome))
+        Some(ToolResult::of(call, outcome))
     }
 
-    pub async fn run(self, call: ToolCall) -> ToolResult {
+    pub async fn run(&self, call: &ToolCall) -> ToolResult {
         let work = async {
-            let (tool, root) = self.find(&call)?;
+            let (tool, root) = self.find(call)?;
             let running = tool.action.run(root, &call.arguments);
             let Some(limit) = tool.action.time_limit(root) else { return running.await };
             let late = |_| format!("It was stopped after {}.", humantime::format_duration(limit));
             tokio::time::timeout(limit, running).await.map_err(late)?
         };
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
-        result(&call, outcome.unwrap_or_else(|_| Err("The tool crashed.".into())))
+        ToolResult::of(call, outcome.unwrap_or_else(|_| Err(CRASHED.into())))
     }
 
     fn find(&self, call: &ToolCall) -> Result<(&ReadyTool, &Arc<Root>), String> {
-        let tool = self.tools.iter().find(|tool| tool.spec.name == call.name);
-        let Some(found) = tool.zip(self.root.as_ref()) else {
-            let names: Vec<_> = self.specs.iter().map(|spec| &*spec.name).collect();
-            return Err(format!(
-                "There is no tool `{}`. Your tools are: [{}]",
-                call.name,
-                names.join(", ")
-            ));
-        };
-        match &call.malformed {
-            Some(text) => Err(format!("The arguments must be a JSON object, but were: {text}")),
-            None => Ok(found),
+        let is_granted = self.specs.iter().any(|spec| spec.name == call.name);
+        if let (Some(text), true) = (&call.malformed, is_granted) {
+            return Err(format!("The arguments must be a JSON object, but were: {text}"));
         }
-    }
-}
-
-fn result(call: &ToolCall, outcome: Outcome) -> ToolResult {
-    let (text, is_error) = match outcome {
-        Ok(text) if text.trim().is_empty() => ("(empty)".into(), false),
-        Ok(text) => (text, false),
-        Err(problem) => (format!("Error: {problem}"), true),
-    };
-    ToolResult {
-        call_id: call.id.clone(),
-        name: call.name.clone(),
-        text: Text::new(&text),
-        is_error,
+        let tool = self.tools.iter().find(|tool| is_granted && tool.spec.name == call.name);
+        tool.zip(self.root.as_ref()).ok_or_else(|| {
+            let names: Vec<_> = self.specs.iter().map(|spec| &*spec.name).collect();
+            format!("There is no tool `{}`. Your tools are: [{}]", call.name, names.join(", "))
+        })
     }
 }

@@ -113,6 +113,20 @@ impl Worktrees {
         branches
     }
 
+    /// Whether this process has had anything to do with a checkout.
+    pub fn were_used(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    /// The run's branches in the repository that `dir` lies in, if it lies in one.
+    pub fn branches(&self, dir: &Path) -> Vec<String> {
+        let ours = format!("refs/heads/callsheet/{}/", self.run);
+        let list =
+            |git: git::Git| git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &ours], b"");
+        let names = git::Git::discover(dir).and_then(list).unwrap_or_default();
+        String::from_utf8_lossy(&names).lines().map(str::to_owned).collect()
+    }
+
     fn with_slot<T>(
         &self,
         name: &str,

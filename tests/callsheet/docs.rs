@@ -86,13 +86,25 @@ fn every_command_and_settings_example_works() {
     assert!(ran > 15, "only {ran} examples were found");
 }
 
+fn example(name: &str) -> String {
+    let binary = std::path::Path::new(env!("CARGO_BIN_EXE_callsheet"));
+    binary.with_file_name("examples").join(name).display().to_string()
+}
+
 #[test]
 fn the_library_example_works() {
-    let example =
-        std::path::Path::new(env!("CARGO_BIN_EXE_callsheet")).with_file_name("examples/swarm");
     obliging_project()
-        .shell(&example.display().to_string())
+        .shell(&example("swarm"))
         .exits(0)
         .prints("row 9: {\"order\":1}")
         .prints("ok: 10 of 10");
+}
+
+#[test]
+fn the_tool_example_works() {
+    let server = Server::start(|call| match call.turn() {
+        0 => Response::tool("look_up_order", json!({"number": 77105})),
+        _ => call.repeat_results(),
+    });
+    Project::new(&server).shell(&example("own_tool")).exits(0).prints("left Hamburg");
 }

@@ -1,16 +1,24 @@
 //! The library, from a caller's own runtime.
 
-use callsheet::{Callsheet, EventKind, Home, Pipeline, RunOptions, Settings, Status, Step};
+use callsheet::{
+    Builder, Callsheet, Decision, EventKind, Home, Pipeline, RunOptions, Settings, Status, Step,
+    Tool, ToolOutput, Which,
+};
+use serde_json::json;
 
 use crate::support::*;
 
-async fn callsheet(project: &Project, server: &Server) -> Callsheet {
+fn builder(project: &Project, server: &Server) -> Builder {
     let toml = format!(
         "model = 'm'\n[models.m]\nprovider = 'openai'\nmodel = 'm'\nbase_url = '{}'",
         server.url
     );
     let builder = Callsheet::builder().home(Home::at(project.home())).dir(project.path(""));
-    builder.settings(Settings::from_toml(&toml).unwrap()).build().await.unwrap()
+    builder.settings(Settings::from_toml(&toml).unwrap())
+}
+
+async fn callsheet(project: &Project, server: &Server) -> Callsheet {
+    builder(project, server).build().await.unwrap()
 }
 
 #[tokio::test]
@@ -53,4 +61,60 @@ async fn dropping_a_run_stops_it() {
     assert!(
         matches!(last, Some(EventKind::Result { report }) if report.status == Status::Cancelled)
     );
+}
+
+struct Divide(&'static str);
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Operands {
+    /// What twelve is divided by.
+    by: u32,
+}
+
+impl Tool for Divide {
+    type Arguments = Operands;
+
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn description(&self) -> &str {
+        "Divides."
+    }
+
+    async fn call(&self, Operands { by }: Operands) -> ToolOutput {
+        if by > 12 { Err("too large".into()) } else { Ok((12 / by).to_string()) }
+    }
+}
+
+#[tokio::test]
+async fn a_tool_of_ones_own_is_typed_needs_approval_and_may_fail_or_panic() {
+    let server = Server::start(|call| match call.turn() {
+        0 => Response::tools(
+            [json!(4), json!(13), json!(0), json!("x")].map(|by| ("divide", json!({"by": by}))),
+        ),
+        _ => call.repeat_results(),
+    });
+    let project = Project::bare();
+    for name in ["shell", "agent", "two words"] {
+        assert!(builder(&project, &server).tool(Divide(name)).build().await.is_err(), "{name}");
+    }
+    let callsheet = builder(&project, &server).tool(Divide("divide")).build().await.unwrap();
+    let step = Step { tools: Some(vec!["divide".into()]), ..Step::new("go") };
+    let run = callsheet.run(Pipeline::ask(step)).await.unwrap();
+    let report = run.wait().await.unwrap();
+    assert_eq!((report.status, report.approvals.len()), (Status::Waiting, 3));
+    let schema = &server.calls()[0].body["tools"][0]["function"]["parameters"];
+    assert_eq!(schema["properties"]["by"]["description"], "What twelve is divided by.");
+    project.run("resume").exits(2).says("the run needs the tool `divide`");
+
+    let attended = RunOptions { attended: true, ..RunOptions::default() };
+    let run = callsheet.resume(run.id(), attended).await.unwrap();
+    while let Some(approval) = run.next_approval().await {
+        let decision = Decision { allow: true, note: None, always: false };
+        run.decide(&Which::Named(approval.id), decision).await.unwrap();
+    }
+    let output = run.wait().await.unwrap().output.unwrap();
+    let expected = "3|Error: too large|Error: The tool crashed.|Error: Bad arguments: invalid type";
+    assert!(output.to_plain().starts_with(expected), "{output:?}");
 }

@@ -2,6 +2,7 @@
 //!
 //! Tests marked `#[ignore]` need real models or outside programs. `.ci/run` sets those up.
 
+mod approvals;
 mod ask;
 mod budget;
 mod docs;
@@ -21,8 +22,10 @@ mod reuse;
 mod sandbox;
 mod settings;
 mod stored;
+mod subagents;
 mod support;
 mod tables;
 mod terminal;
 mod window;
 mod wire;
+mod worktrees;

@@ -3,19 +3,26 @@
 //! The history always ends where the next call can begin, or in a reply whose tools are still
 //! running. That is what lets [`Msg::Resumed`] pick up from any point.
 
+mod children;
 mod history;
 mod job;
 mod msg;
 mod retry;
+mod round;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use children::Children;
 use history::History;
 pub use job::Job;
-pub use msg::{Answer, Call, CallRecord, Cmd, Ending, Lack, Metering, Msg, Outcome, Pause};
+pub use msg::{
+    Answer, Call, CallRecord, CallRef, Cmd, Ending, Lack, Metering, Msg, News, Order, Outcome,
+    Pause,
+};
+use round::{Round, Slot};
 
-use super::conversation::{Message, Reply, Stop, ToolResult};
+use super::conversation::{Message, Reply, Stop};
 use super::ids::TurnId;
 use super::plan::{Api, Model};
 use super::routing::Question;
@@ -50,6 +57,13 @@ pub struct Agent {
     /// Set while the call is for a summary: how many bytes of transcript it holds.
     summary_room: Option<usize>,
     reported_window: Option<u64>,
+    children: Children,
+    /// Prompts that the model gets with its next call.
+    queued: Vec<Text>,
+    /// For a child that has started, which of its prompts it is working on, from 1.
+    task: u32,
+    /// Messages from the supervisor since it started or resumed.
+    heard: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,10 +72,9 @@ enum State {
     Routing(Question),
     Reserving,
     Calling,
-    Tools {
-        reply: Arc<Reply>,
-        results: Vec<Option<Arc<ToolResult>>>,
-    },
+    Tools(Round),
+    /// It has replied, but a child in the background has yet to report.
+    Lingering,
     /// The answer failed its check, and the reason is on its way to the journal.
     Rejecting {
         reason: String,
@@ -74,58 +87,18 @@ impl Machine for Agent {
     type Cmd = Cmd;
 
     fn update(&mut self, _: Timestamp, msg: Msg) -> Vec<Cmd> {
-        if !self.expects(&msg) {
-            return Vec::new();
+        self.heard += u32::from(msg.is_from_supervisor());
+        let mut cmds = if self.expects(&msg) { self.on(msg) } else { Vec::new() };
+        if self.only_waits() {
+            cmds.push(Cmd::Rest { heard: self.heard });
         }
-        match msg {
-            Msg::Started { index, prompt, system, metering } => {
-                self.history = History::new(prompt);
-                self.system = system.or_else(|| self.job.system.clone());
-                (self.index, self.metering) = (index, metering);
-                match self.job.step.ladder.len() {
-                    1 => self.call(None),
-                    _ => self.route(Question { failed: None }),
-                }
-            }
-            Msg::Resumed { metering, .. } => self.resume(metering),
-            Msg::Routed(verdict) => {
-                self.history.hand_over();
-                (self.rung, self.rejections, self.cut_offs) = (verdict.rung, 0, 0);
-                self.reported_window = None;
-                self.call(None)
-            }
-            Msg::Reserved { .. } => {
-                self.state = State::Calling;
-                if self.cancelled { Vec::new() } else { vec![Cmd::Proceed] }
-            }
-            Msg::Replied { reply, .. } => self.on_reply(reply),
-            Msg::CallFailed { fault, others_succeeded, .. } => {
-                self.on_fault(fault, others_succeeded)
-            }
-            Msg::ToolFinished { result, .. } => self.on_tool_result(result),
-            Msg::Rejected { reason, feedback, .. } => self.on_rejection(reason, feedback),
-            Msg::Cancelled => {
-                self.cancelled = true;
-                // A swarm's calls in flight are paid for, and a resume would pay for them again.
-                let worth_waiting = self.job.is_batch && self.model().api != Api::Local;
-                if worth_waiting && self.state == State::Calling {
-                    Vec::new()
-                } else {
-                    vec![Cmd::CancelTurn]
-                }
-            }
-            Msg::TimedOut => {
-                let limit = humantime::format_duration(self.job.step.timeout.unwrap_or_default());
-                self.close_open_calls();
-                self.fail(format!("timed out after {limit}"));
-                vec![Cmd::CancelTurn]
-            }
-        }
+        cmds
     }
 
     fn phase(&self) -> Phase {
         match self.state {
             State::New | State::Ended(_) => Phase::Settled,
+            _ if self.is_halted() => Phase::Settled,
             State::Reserving if self.metering == Metering::Capped && self.failed_calls == 0 => {
                 Phase::Waiting
             }
@@ -160,13 +133,17 @@ impl Agent {
             cut_offs: 0,
             summary_room: None,
             reported_window: None,
+            children: Children::default(),
+            queued: Vec::new(),
+            task: 0,
+            heard: 0,
         }
     }
 
     pub fn ending(&self) -> Option<&Ending> {
         match &self.state {
             State::Ended(ending) => Some(ending),
-            _ => None,
+            _ => self.is_halted().then_some(&Ending::Stopped(None)),
         }
     }
 
@@ -175,7 +152,8 @@ impl Agent {
         match (msg, &self.state) {
             (Msg::Started { .. }, state) => *state == State::New,
             (_, State::New) => false,
-            (Msg::Resumed { .. }, _) => true,
+            (Msg::Resumed { .. } | Msg::Continued { .. }, _) => true,
+            (Msg::ChildEnded(news), _) => self.children.is_busy(news.name),
             (Msg::Cancelled | Msg::TimedOut, _) => self.ending().is_none(),
             (Msg::Routed(verdict), State::Routing(_)) => verdict.rung < self.job.step.ladder.len(),
             (Msg::Reserved { turn, .. }, State::Reserving)
@@ -184,9 +162,16 @@ impl Agent {
             | (Msg::CallFailed { call, .. }, State::Calling | State::Reserving) => {
                 call.turn == self.turn && call.summary == self.summary_room.is_some()
             }
-            (Msg::ToolFinished { turn, result }, State::Tools { reply, results }) => {
-                *turn == self.turn && open_slot(reply, results, &result.call_id).is_some()
-            }
+            (
+                Msg::ToolFinished { turn, result } | Msg::Denied { turn, result },
+                State::Tools(round),
+            ) => round.find(*turn, &result.call_id).is_some(),
+            (
+                Msg::Cleared { turn, call_id }
+                | Msg::Asked { turn, call_id, .. }
+                | Msg::Approved { turn, call_id, .. },
+                State::Tools(round),
+            ) => round.awaits_permission(*turn, call_id),
             _ => false,
         }
     }
@@ -194,6 +179,81 @@ impl Agent {
     /// How it ends if it cannot go on, for the reason in `error`.
     pub fn failure(&self, error: String) -> Outcome {
         self.outcome(Answer::Error(error))
+    }
+
+    fn on(&mut self, msg: Msg) -> Vec<Cmd> {
+        match msg {
+            Msg::Started { index, prompt, system, metering, task, .. } => {
+                self.history = History::new(prompt);
+                self.system = system.or_else(|| self.job.system.clone());
+                (self.index, self.metering, self.task) = (index, metering, task);
+                match self.job.step.ladder.len() {
+                    1 => self.call(None),
+                    _ => self.route(Question { failed: None }),
+                }
+            }
+            Msg::Continued { prompt, metering, task, .. } => {
+                self.close_open_calls();
+                self.queued.push(prompt);
+                (self.task, self.replies, self.rejections, self.summary_room) = (task, 0, 0, None);
+                joined(self.begin_sitting(metering), self.call(None))
+            }
+            Msg::Resumed { metering, .. } => self.resume(metering),
+            Msg::Routed(verdict) => {
+                self.history.hand_over();
+                (self.rung, self.rejections, self.cut_offs) = (verdict.rung, 0, 0);
+                self.reported_window = None;
+                self.call(None)
+            }
+            Msg::Reserved { .. } => {
+                self.state = State::Calling;
+                if self.cancelled { Vec::new() } else { vec![Cmd::Proceed] }
+            }
+            Msg::Replied { reply, .. } => self.on_reply(reply),
+            Msg::CallFailed { fault, others_succeeded, .. } => {
+                self.on_fault(fault, others_succeeded)
+            }
+            Msg::ToolFinished { turn, result } | Msg::Denied { turn, result } => {
+                self.on_call(turn, &result.call_id, Slot::Done(result.clone()))
+            }
+            Msg::Cleared { turn, call_id } => self.on_call(turn, &call_id, Slot::Allowed),
+            Msg::Asked { turn, call_id, .. } => self.on_call(turn, &call_id, Slot::Asking),
+            Msg::Approved { turn, call_id, note } => {
+                self.on_call(turn, &call_id, Slot::Approved { note })
+            }
+            Msg::ChildEnded(news) => self.on_child_ended(&news),
+            Msg::Rejected { reason, feedback, .. } => self.on_rejection(reason, feedback),
+            Msg::Cancelled => {
+                self.cancelled = true;
+                // A swarm's calls in flight are paid for, and a resume would pay for them again.
+                let worth_waiting = self.job.is_batch() && self.model().api != Api::Local;
+                if worth_waiting && self.state == State::Calling {
+                    Vec::new()
+                } else {
+                    vec![Cmd::CancelTurn]
+                }
+            }
+            Msg::TimedOut => {
+                let limit = humantime::format_duration(self.job.step.timeout.unwrap_or_default());
+                self.close_open_calls();
+                self.fail(format!("timed out after {limit}"));
+                vec![Cmd::CancelTurn]
+            }
+        }
+    }
+
+    fn only_waits(&self) -> bool {
+        match &self.state {
+            State::Tools(round) => !round.is_busy(),
+            State::Lingering => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a cancel has stopped it among its calls. A swarm's tools get the grace period.
+    fn is_halted(&self) -> bool {
+        let drops_tools = matches!(self.state, State::Tools(_)) && !self.job.is_batch();
+        self.cancelled && (drops_tools || self.only_waits())
     }
 
     fn model(&self) -> &Model {
@@ -204,22 +264,36 @@ impl Agent {
         self.reported_window.or(self.model().context_window)
     }
 
+    /// Fresh allowances, and the orders that its children have not carried out yet.
+    fn begin_sitting(&mut self, metering: Metering) -> Vec<Cmd> {
+        (self.metering, self.cancelled, self.failed_calls, self.heard) = (metering, false, 0, 0);
+        let mut cmds = Vec::new();
+        self.children.pick_up(&mut cmds);
+        cmds
+    }
+
     fn resume(&mut self, metering: Metering) -> Vec<Cmd> {
-        (self.metering, self.cancelled, self.failed_calls) = (metering, false, 0);
-        match &self.state {
+        let orders = self.begin_sitting(metering);
+        let cmds = match &mut self.state {
             State::Routing(question) => vec![Cmd::Route(*question)],
-            State::Tools { reply, results } => {
-                let skip = (0..results.len()).filter(|&slot| results[slot].is_some()).collect();
-                vec![Cmd::RunTools { turn: self.turn, reply: reply.clone(), skip }]
+            State::Tools(round) => {
+                let mut cmds = Vec::new();
+                round.pick_up(&self.job, &mut cmds);
+                self.advance_round(cmds)
             }
-            State::Rejecting { reason } => self.reject(reason.clone()),
+            State::Lingering => Vec::new(),
+            State::Rejecting { reason } => {
+                let reason = reason.clone();
+                self.reject(reason)
+            }
             State::Ended(Ending::Finished(outcome)) if outcome.output().is_some() => Vec::new(),
             State::Ended(Ending::Finished(_)) => {
                 (self.replies, self.rejections) = (0, 0);
                 self.call(None)
             }
             State::New | State::Reserving | State::Calling | State::Ended(_) => self.call(None),
-        }
+        };
+        joined(orders, cmds)
     }
 
     fn route(&mut self, question: Question) -> Vec<Cmd> {
@@ -235,6 +309,11 @@ impl Agent {
         }
         if self.cancelled {
             return self.end(Ending::Stopped(None));
+        }
+        if !self.queued.is_empty() && self.summary_room.is_none() {
+            let prompts: Vec<_> = self.queued.iter().map(Text::plain).collect();
+            self.history.push(Message::User(Text::new(&prompts.join("\n\n"))));
+            self.queued.clear();
         }
         let crowded = self.window().is_some_and(|window| self.history.crowds(window));
         if crowded && self.summary_room.is_none() && self.history.can_be_summarised() {
@@ -302,24 +381,30 @@ impl Agent {
             Stop::Finished if reply.calls.is_empty() => self.on_answer(reply),
             Stop::Finished => {
                 self.history.push(Message::Assistant(reply.clone()));
-                let results = vec![None; reply.calls.len()];
-                self.state = State::Tools { reply: reply.clone(), results };
-                vec![Cmd::RunTools { turn: self.turn, reply, skip: Vec::new() }]
+                let mut cmds = Vec::new();
+                self.state = State::Tools(Round::new(self.turn, reply, &self.job, &mut cmds));
+                self.advance_round(cmds)
             }
         }
     }
 
     fn on_answer(&mut self, reply: Arc<Reply>) -> Vec<Cmd> {
-        if reply.text.is_blank() {
-            // Servers refuse a history with an empty message in it.
-            self.history.push(Message::Assistant(Reply::saying(Text::new("(nothing)")).into()));
-            return self.reject("the reply was empty".into());
+        let (text, is_blank) = (reply.text.clone(), reply.text.is_blank());
+        // Servers refuse a history with an empty message in it.
+        let said = if is_blank { Reply::saying(Text::new("(nothing)")).into() } else { reply };
+        self.history.push(Message::Assistant(said));
+        if !self.queued.is_empty() {
+            return self.call(None);
+        }
+        if self.children.any_in_background() {
+            self.state = State::Lingering;
+            return Vec::new();
         }
         let checked = match &self.job.shape {
-            Some(shape) => shape.find_in(&reply.text.plain()),
-            None => Ok(reply.text.to_json()),
+            _ if is_blank => Err("the reply was empty".into()),
+            Some(shape) => shape.find_in(&text.plain()),
+            None => Ok(text.to_json()),
         };
-        self.history.push(Message::Assistant(reply));
         match checked {
             Ok(output) => self.end(Ending::Finished(self.outcome(Answer::Output(output)))),
             Err(reason) => self.reject(reason),
@@ -347,33 +432,6 @@ impl Agent {
         }
     }
 
-    fn on_tool_result(&mut self, result: Arc<ToolResult>) -> Vec<Cmd> {
-        let State::Tools { reply, results } = &mut self.state else { return Vec::new() };
-        if let Some(slot) = open_slot(reply, results, &result.call_id) {
-            results[slot] = Some(result);
-        }
-        if results.contains(&None) {
-            return Vec::new();
-        }
-        self.close_open_calls();
-        self.call(None)
-    }
-
-    /// Moves the results into the history, in the order of their calls, leaving no call without.
-    fn close_open_calls(&mut self) {
-        if let State::Rejecting { reason } = &self.state {
-            self.history.push(Message::User(Text::new(reason)));
-        }
-        let State::Tools { reply, results } = &mut self.state else { return };
-        for (call, result) in reply.calls.iter().zip(results.drain(..)) {
-            self.history.push(Message::Tool(result.unwrap_or_else(|| {
-                let (call_id, name) = (call.id.clone(), call.name.clone());
-                let text = Text::new("This call was interrupted.");
-                Arc::new(ToolResult { call_id, name, text, is_error: true })
-            })));
-        }
-    }
-
     fn outcome(&self, answer: Answer) -> Outcome {
         // An error's wording may change between releases, so it is left out.
         let said = match &answer {
@@ -394,10 +452,11 @@ impl Agent {
     }
 }
 
-fn open_slot(reply: &Reply, results: &[Option<Arc<ToolResult>>], call_id: &str) -> Option<usize> {
-    reply
-        .calls
-        .iter()
-        .zip(results)
-        .position(|(call, result)| call.id == call_id && result.is_none())
+/// Allocates nothing in the usual case, where `first` is empty.
+fn joined(mut first: Vec<Cmd>, then: Vec<Cmd>) -> Vec<Cmd> {
+    if first.is_empty() {
+        return then;
+    }
+    first.extend(then);
+    first
 }

@@ -38,7 +38,7 @@ impl Agent {
     }
 
     fn retry(&mut self, fault: Fault, others_succeeded: bool) -> Vec<Cmd> {
-        let retry = self.job.retry;
+        let retry = self.job.plan.retry;
         if let Some(wait) = fault.retry_after.filter(|&wait| wait > retry.max_retry_after) {
             let wait = humantime::format_duration(Duration::from_secs(wait.as_secs()));
             return self.give_up_on_model(format!("{} (it asks to wait {wait})", fault.message));
@@ -63,7 +63,7 @@ impl Agent {
 
     /// Gives up on the call. Unless others got through, the pipeline decides whose fault it is.
     fn blame(&mut self, message: String, others_succeeded: bool) -> Vec<Cmd> {
-        if others_succeeded || !self.job.is_batch {
+        if others_succeeded || !self.job.is_batch() || self.job.brief.is_some() {
             return self.fail(message);
         }
         let again = std::mem::replace(&mut self.has_stalled, true);
@@ -73,7 +73,7 @@ impl Agent {
     /// Doubles with each failure. The jitter comes from the agent's own history, so that agents
     /// spread out and a replay still agrees.
     fn backoff(&self) -> Duration {
-        let retry = self.job.retry;
+        let retry = self.job.plan.retry;
         let doubled = retry.initial_delay.saturating_mul(1 << self.failed_calls.clamp(1, 20) >> 1);
         let seed = format!("{} {}", self.index, self.turn.0);
         let thousandths = 500 + (self.history.digest().then([seed.as_str()]).to_u64() % 500) as u32;
@@ -81,7 +81,7 @@ impl Agent {
     }
 
     fn give_up_on_model(&mut self, message: String) -> Vec<Cmd> {
-        if self.job.is_batch { self.pause(Lack::Model, message) } else { self.fail(message) }
+        if self.job.is_batch() { self.pause(Lack::Model, message) } else { self.fail(message) }
     }
 
     fn pause(&mut self, lacks: Lack, message: String) -> Vec<Cmd> {

@@ -18,15 +18,22 @@ use crate::engine::{Interruption, Machine, Phase, Timestamp};
 /// rows that the server chokes on, and those must not hold up the rest.
 const STALLS_OF_AN_OUTAGE: usize = 3;
 
+/// Items that wait for a person make way for new ones, up to this many, since they stay in memory.
+const MOST_HELD: u64 = 1000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flow {
     plan: Arc<Plan>,
     concurrency: u64,
     fresh: bool,
+    attended: bool,
     step: usize,
     stage: Stage,
     waiting: u64,
     running: u64,
+    /// How many of `running` can do nothing by themselves.
+    held: u64,
+    decisions: u64,
     ok: u64,
     failed: u64,
     first_error: Option<String>,
@@ -61,6 +68,7 @@ impl Machine for Flow {
             Msg::Began(options) => {
                 *self = Self::new(self.plan.clone());
                 (self.concurrency, self.fresh) = (options.concurrency as u64, options.fresh);
+                self.attended = options.attended;
                 cmds.push(Cmd::Open { step: 0 });
             }
             Msg::Opened { step, total, done } => {
@@ -96,7 +104,17 @@ impl Machine for Flow {
                 self.stage = Stage::Opening;
                 cmds.push(Cmd::Open { step: self.step + 1 });
             }
-            Msg::ConcurrencyChanged(concurrency) => self.concurrency = concurrency.max(1) as u64,
+            Msg::ConcurrencyChanged(concurrency) => {
+                self.concurrency = concurrency.max(1) as u64;
+                cmds.push(Cmd::SetSlots(concurrency.max(1)));
+            }
+            Msg::Halted(pause) => self.stop(Stop::Paused(pause), &mut cmds),
+            Msg::Held { items, decisions } if decisions == self.decisions => self.held = items,
+            Msg::Held { .. } => {}
+            Msg::Decided { .. } => {
+                (self.held, self.decisions) = (0, self.decisions + 1);
+                cmds.push(Cmd::PassOnDecisions);
+            }
             Msg::Cancelled => {
                 self.stop = Some(Stop::Cancelled);
                 cmds.push(Cmd::CancelAgents);
@@ -107,7 +125,9 @@ impl Machine for Flow {
     }
 
     fn phase(&self) -> Phase {
-        if self.stage == Stage::Done || (self.stop.is_some() && self.running == 0) {
+        let is_still = self.running <= self.held;
+        if self.stage == Stage::Done || (is_still && (self.stop.is_some() || self.waits_on_disk()))
+        {
             Phase::Exited
         } else {
             Phase::Busy
@@ -125,10 +145,13 @@ impl Flow {
             plan,
             concurrency: 1,
             fresh: false,
+            attended: false,
             step: 0,
             stage: Stage::Opening,
             waiting: 0,
             running: 0,
+            held: 0,
+            decisions: 0,
             ok: 0,
             failed: 0,
             first_error: None,
@@ -144,6 +167,7 @@ impl Flow {
             (Some(Stop::Paused(pause)), _) => {
                 (Status::Paused, Some(pause.message.clone()), Some(pause.lacks))
             }
+            (None, _) if self.waits_on_disk() => (Status::Waiting, None, None),
             _ if self.stage != Stage::Done => (Status::Cancelled, None, None),
             (_, None) => (Status::Ok, None, None),
             (_, Some(error)) if self.failed == 1 => (Status::Failed, Some(error.clone()), None),
@@ -151,7 +175,12 @@ impl Flow {
                 (Status::Failed, Some(format!("{} items failed; {error}", self.failed)), None)
             }
         };
-        Verdict { status, error, lacks }
+        Verdict { error, lacks, ..status.into() }
+    }
+
+    /// Only a person can help any item on, and nobody is there.
+    fn waits_on_disk(&self) -> bool {
+        !self.attended && self.held > 0 && self.held == self.running
     }
 
     fn search(&mut self, from: Option<u64>, cmds: &mut Vec<Cmd>) {
@@ -203,7 +232,8 @@ impl Flow {
         if self.stage != Stage::Running || self.stop.is_some() {
             return;
         }
-        let count = self.waiting.min(self.concurrency.saturating_sub(self.running));
+        let room = (self.concurrency + self.held.min(MOST_HELD)).saturating_sub(self.running);
+        let count = self.waiting.min(room);
         if count > 0 {
             (self.waiting, self.running) = (self.waiting - count, self.running + count);
             cmds.push(Cmd::Spawn { step: self.step, count });

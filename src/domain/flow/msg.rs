@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::agent::{Ending, Outcome, Pause};
 use crate::domain::ids::Item;
 use crate::domain::money::Usd;
+use crate::domain::permissions::{Decision, Permissions};
 
 /// What may differ from one sitting of a run to the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,11 @@ pub struct Options {
     pub fresh: bool,
     /// Where the rows are written when the sitting ends.
     pub save: Option<PathBuf>,
+    #[serde(default)]
+    pub permissions: Permissions,
+    /// Someone is there to answer approvals, so the sitting waits for them instead of ending.
+    #[serde(default)]
+    pub attended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +62,19 @@ pub enum Msg {
         failed: u64,
     },
     ConcurrencyChanged(usize),
+    /// A child lacks something that the whole run needs.
+    Halted(Pause),
+    /// This many items can do nothing by themselves, as the supervisor saw it once it had passed on
+    /// this many of the sitting's `decisions`.
+    Held {
+        items: u64,
+        decisions: u64,
+    },
+    /// A person has answered these approvals.
+    Decided {
+        ids: Vec<String>,
+        decision: Decision,
+    },
     Cancelled,
 }
 
@@ -99,4 +118,8 @@ pub enum Cmd {
     /// Let calls in flight finish, since they are paid for, but send no more.
     StopCalling,
     CancelAgents,
+    /// Let this many agents work at once.
+    SetSlots(usize),
+    /// Give agents the answers that they wait for.
+    PassOnDecisions,
 }

@@ -2,6 +2,7 @@
 //! reused.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -33,7 +34,10 @@ struct Function<'a> {
 }
 
 #[derive(Default)]
-pub struct Calls(Vec<Call>);
+pub struct Calls {
+    all: Vec<Call>,
+    highest_index: Option<i64>,
+}
 
 #[derive(Default)]
 struct Call {
@@ -65,16 +69,20 @@ impl Calls {
             .is_some_and(|json| json.get().trim_start_matches(['"', ' ']).starts_with('{'));
 
         let same_index = |call: &Call| piece.index.is_none() || call.index == piece.index;
-        let by_id =
-            self.0.iter().rposition(|call| same_index(call) && !id.is_empty() && call.id == id);
+        // A reply may hold thousands of calls, so a new index must not mean a look at each.
+        let earlier = if piece.index > self.highest_index { &[][..] } else { &self.all };
+        self.highest_index = self.highest_index.max(piece.index);
+        let by_id = (!id.is_empty())
+            .then(|| earlier.iter().rposition(|call| same_index(call) && call.id == id))
+            .flatten();
         // A piece with nothing but arguments cannot begin a call, whatever its index says.
         let bare = (id.is_empty() && name.is_empty() && !opens_object)
-            .then(|| self.0.len().checked_sub(1));
+            .then(|| self.all.len().checked_sub(1));
         let continued = by_id
-            .or_else(|| self.0.iter().rposition(same_index))
+            .or_else(|| earlier.iter().rposition(same_index))
             .or(bare.flatten())
             .filter(|&at| {
-                let call = &self.0[at];
+                let call = &self.all[at];
                 let other_id = !id.is_empty() && !call.id.is_empty() && call.id != id;
                 let unnumbered = piece.index.is_none() && id.is_empty();
                 let starts_again = opens_object || call.name != name || unnumbered;
@@ -84,12 +92,12 @@ impl Calls {
             Some(at) => at,
             None if id.is_empty() && name.is_empty() && !opens_object => return,
             None => {
-                self.0.push(Call { index: piece.index, ..Call::default() });
-                self.0.len() - 1
+                self.all.push(Call { index: piece.index, ..Call::default() });
+                self.all.len() - 1
             }
         };
 
-        let call = &mut self.0[at];
+        let call = &mut self.all[at];
         if call.id.is_empty() {
             call.id.push_str(&id);
         }
@@ -107,8 +115,9 @@ impl Calls {
     }
 
     pub fn finish(self) -> Vec<RawCall> {
-        let mut calls: Vec<RawCall> = Vec::with_capacity(self.0.len());
-        for call in self.0 {
+        let mut calls: Vec<RawCall> = Vec::with_capacity(self.all.len());
+        let (mut ids, several) = (HashSet::new(), self.all.len() > 1);
+        for call in self.all {
             let raw = RawCall {
                 arguments: call.arguments(),
                 id: call.id,
@@ -119,7 +128,11 @@ impl Calls {
             let same = |seen: &RawCall| {
                 (&seen.id, &seen.name, &seen.arguments) == (&raw.id, &raw.name, &raw.arguments)
             };
-            if raw.id.is_empty() || !calls.iter().any(same) {
+            if !several
+                || raw.id.is_empty()
+                || ids.insert(raw.id.clone())
+                || !calls.iter().any(same)
+            {
                 calls.push(raw);
             }
         }

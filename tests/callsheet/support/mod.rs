@@ -3,6 +3,7 @@
 mod server;
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
@@ -135,6 +136,17 @@ impl Project {
         self.run("ps --json").exits(0).json()[0].clone()
     }
 
+    #[track_caller]
+    pub fn replays(&self) {
+        self.run(&format!("replay {}", self.latest_id())).exits(0);
+    }
+
+    /// The newest run's stored events of this type.
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        let all = lines(&self.run(&format!("logs {} --events", self.latest_id())).out);
+        all.into_iter().filter(|event| event["type"] == kind).collect()
+    }
+
     pub fn latest_id(&self) -> String {
         self.latest()["run"].as_str().unwrap().to_owned()
     }
@@ -152,6 +164,22 @@ impl Running {
 
     pub fn send(&mut self, signal: Signal) {
         kill_process(Pid::from_child(self.child()), signal).unwrap();
+    }
+
+    /// Reads `--events` up to the first of this type, and returns that.
+    pub fn event(&mut self, kind: &str) -> Value {
+        let (out, mut line) = (self.child().stdout.as_mut().unwrap(), Vec::new());
+        #[expect(clippy::unbuffered_bytes, reason = "what follows is for the next reader")]
+        for byte in out.bytes().map(Result::unwrap) {
+            line.push(byte);
+            if byte == b'\n' {
+                let event: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap();
+                if event["type"] == kind {
+                    return event;
+                }
+            }
+        }
+        panic!("it ended with no {kind} event");
     }
 
     pub fn signal(mut self, signal: Signal) -> Finished {

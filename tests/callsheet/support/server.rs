@@ -33,6 +33,21 @@ impl Request {
     pub fn prompt(&self) -> &str {
         self.said_by("user")[0]
     }
+
+    /// How many replies it has had.
+    pub fn turn(&self) -> usize {
+        self.said_by("assistant").len()
+    }
+
+    pub fn tools(&self) -> Vec<&str> {
+        let tools = self.body["tools"].as_array().into_iter().flatten();
+        tools.map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
+    }
+
+    /// Answers with all its tools' results.
+    pub fn repeat_results(&self) -> Response {
+        Response::text(&self.said_by("tool").join("|"))
+    }
 }
 
 #[derive(Clone)]
@@ -72,8 +87,17 @@ impl Response {
     }
 
     pub fn tool(name: &str, arguments: Value) -> Self {
-        let call = json!({"index": 0, "id": "call", "function": {"name": name, "arguments": arguments.to_string()}});
-        Self::unmetered(json!({"tool_calls": [call]}), "tool_calls").using(10, 5)
+        Self::tools([(name, arguments)])
+    }
+
+    /// Their ids are `call`, `call1`, `call2` and so on.
+    pub fn tools<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        let call = |(index, (name, arguments)): (usize, (&str, Value))| {
+            let id = if index == 0 { "call".into() } else { format!("call{index}") };
+            json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments.to_string()}})
+        };
+        let calls: Vec<Value> = calls.into_iter().enumerate().map(call).collect();
+        Self::unmetered(json!({"tool_calls": calls}), "tool_calls").using(10, 5)
     }
 
     pub fn hang() -> Self {
@@ -138,6 +162,14 @@ impl Server {
     /// The POST requests so far.
     pub fn calls(&self) -> Vec<Request> {
         self.calls.0.lock().unwrap().clone()
+    }
+
+    /// The first user message of each, sorted.
+    pub fn prompts(&self) -> Vec<String> {
+        let mut prompts: Vec<_> =
+            self.calls().iter().map(|call| call.prompt().to_owned()).collect();
+        prompts.sort();
+        prompts
     }
 
     pub fn count(&self) -> usize {

@@ -1,0 +1,158 @@
+//! From the names in a plan to what its agents work with: tools, MCP servers and model back ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Callsheet;
+use crate::actors::{Backend, Equipment};
+use crate::domain::agent::Job;
+use crate::domain::delegation::AGENT_TOOL;
+use crate::domain::money::Usd;
+use crate::domain::plan::{Model, Plan, StepPlan};
+use crate::domain::tooling::{Effect, ToolSpec, grants};
+use crate::error::{Error, Result, unknown};
+use crate::limits::{Gates, Pricing};
+use crate::runners;
+use crate::settings::{Home, McpServer, Settings};
+use crate::tools::{McpServers, ReadyTool, Root, Toolbox};
+
+pub(super) struct Supplies {
+    /// By step, then as the step lists its models.
+    backends: Vec<Vec<Arc<Backend>>>,
+    /// Every tool that could be granted, but for `agent`.
+    tools: Vec<ReadyTool>,
+    servers: McpServers,
+}
+
+impl Callsheet {
+    pub(super) async fn supplies(&self, plan: &Plan, budget: Option<Usd>) -> Result<Supplies> {
+        let wanted = self.servers_for(plan)?;
+        let backends = self.backends(plan, budget).await?;
+        let (servers, mut tools) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
+        tools.extend(self.tools.iter().cloned());
+        Ok(Supplies { backends, tools, servers })
+    }
+
+    /// The MCP servers that the plan needs. Fails on a name that is neither theirs nor a tool's.
+    pub(super) fn servers_for(&self, plan: &Plan) -> Result<BTreeMap<String, McpServer>> {
+        let own = self.tools.iter().map(|tool| tool.spec.name.as_str()).chain([AGENT_TOOL]);
+        let names = plan.steps.iter().flat_map(|step| &step.tools);
+        let others: Vec<_> = names.filter(|name| own.clone().all(|tool| tool != *name)).collect();
+        if others.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let mut servers = self.settings.mcp.clone();
+        if let Some(file) = plan.settings_file.as_ref().filter(|_| self.settings.file.is_none()) {
+            servers = Settings::load(&self.home, Some(file))?.mcp;
+        }
+        if let Some(name) = others.iter().find(|name| !servers.keys().any(|of| grants(of, name))) {
+            return Err(match plan.options {
+                None => {
+                    let mut known: Vec<&str> = own.collect();
+                    known.extend(servers.keys().map(String::as_str));
+                    unknown("tool", name, known)
+                }
+                Some(_) => {
+                    Error::input(format!("the run needs the tool `{name}`, which is not here"))
+                        .next("resume it with the settings, or from the program, that started it")
+                }
+            });
+        }
+        servers.retain(|server, _| others.iter().any(|name| grants(server, name)));
+        Ok(servers)
+    }
+
+    async fn backends(&self, plan: &Plan, budget: Option<Usd>) -> Result<Vec<Vec<Arc<Backend>>>> {
+        let (gates, mut steps) = (Gates::default(), Vec::new());
+        let types = plan.delegation.iter().flat_map(|delegation| delegation.types.values());
+        for step in &plan.steps {
+            let mut backends = Vec::new();
+            for (at, model) in step.models().enumerate() {
+                let build = async {
+                    let pricing = pricing(model, budget)?;
+                    Ok((runners::build(model, plan.timeouts.idle, &self.notifier).await?, pricing))
+                };
+                let is_needed = at < step.ladder.len()
+                    || types.clone().any(|kind| kind.model.as_deref() == Some(&model.name));
+                let (runner, pricing) = match build.await {
+                    Err(error) if !is_needed => (runners::unusable(error), None),
+                    built => built?,
+                };
+                // Providers set their limits for each model apart.
+                let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
+                let gate = gates.of(&format!("{url} {}", model.id));
+                backends.push(Arc::new(Backend { runner, gate, pricing }));
+            }
+            steps.push(backends);
+        }
+        Ok(steps)
+    }
+}
+
+impl Supplies {
+    /// Writes into a new plan what only its supplies can tell, so that it holds for every sitting.
+    pub fn pin(&self, plan: &mut Plan) -> Result<()> {
+        for (step, backends) in plan.steps.iter_mut().zip(&self.backends) {
+            for (model, backend) in
+                step.ladder.iter_mut().chain(&mut step.other_models).zip(backends)
+            {
+                model.revision = backend.runner.revision().map(str::to_owned);
+                model.context_window =
+                    model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
+            }
+            let mut granted = BTreeMap::new();
+            for name in &step.tools {
+                let known = self.tools.iter().map(|tool| (tool.spec.name.as_str(), tool.effect));
+                let known = known.chain([(AGENT_TOOL, Effect::Spawns)]);
+                let mut found = known.clone().filter(|(tool, _)| grants(name, tool)).peekable();
+                found.peek().ok_or_else(|| unknown("tool", name, known.map(|(tool, _)| tool)))?;
+                granted.extend(found.map(|(tool, effect)| (tool.to_owned(), effect)));
+            }
+            step.tools = granted.keys().cloned().collect();
+            plan.effects.extend(granted.into_iter().filter(|(_, effect)| *effect != Effect::Reads));
+        }
+        // With no sandbox, nothing keeps a command inside its directory.
+        if let Some(effect) = plan.effects.get_mut("shell").filter(|_| !plan.sandbox.enabled) {
+            *effect = Effect::Acts;
+        }
+        Ok(())
+    }
+
+    pub fn equip(self, plan: &Arc<Plan>, home: &Home) -> Result<(Vec<Equipment>, McpServers)> {
+        // A server's tool that only read when the run began may no longer say so.
+        let is_as_planned = |tool: &ReadyTool| {
+            tool.effect == Effect::Reads || plan.effects.contains_key(&tool.spec.name)
+        };
+        let equip = |(job, backends): (Arc<Job>, _)| {
+            let tools = granted(&self.tools, &job.step).filter(|tool| is_as_planned(tool));
+            let open = || Root::open(&plan.dir, home, plan);
+            let toolbox =
+                Toolbox::new(tools.cloned().collect(), agent_spec(plan, &job.step), open)?;
+            Ok(Equipment { job, toolbox, backends })
+        };
+        let steps = Job::all(plan)?.into_iter().zip(self.backends).map(equip);
+        Ok((steps.collect::<Result<_>>()?, self.servers))
+    }
+}
+
+/// In the order of the step's names.
+pub(super) fn granted<'a>(
+    tools: &'a [ReadyTool],
+    step: &'a StepPlan,
+) -> impl Iterator<Item = &'a ReadyTool> {
+    step.tools.iter().filter_map(|name| tools.iter().find(|tool| tool.spec.name == *name))
+}
+
+pub(super) fn agent_spec(plan: &Plan, step: &StepPlan) -> Option<ToolSpec> {
+    let is_granted = step.tools.iter().any(|name| name == AGENT_TOOL);
+    plan.delegation.as_ref().filter(|_| is_granted).map(|delegation| delegation.spec(step))
+}
+
+pub(super) fn pricing(model: &Model, budget: Option<Usd>) -> Result<Option<Pricing>> {
+    let pricing = Pricing::of(model);
+    if pricing.is_none() && budget.is_some() {
+        return Err(Error::input(format!("a budget cannot be kept, because the price of `{}` is not known", model.name))
+            .next("give it one under [models.NAME] in the settings: price = { input = 0.15, output = 0.60 }"));
+    }
+    Ok(pricing)
+}

@@ -1,0 +1,127 @@
+//! Answering and awaiting a run that another process may own.
+
+use std::time::{Duration, Instant};
+
+use super::{Callsheet, blocking};
+use crate::actors::now;
+use crate::control::{self, Request};
+use crate::domain::entry::Fact;
+use crate::domain::flow::Msg;
+use crate::domain::permissions::{Approval, Decision};
+use crate::domain::report::{Report, Status};
+use crate::error::{Error, Result};
+use crate::journal::{Ownership, RunFile, Writer};
+
+/// An owner has no socket while it starts, which can take as long as loading a model, or ends.
+const PATIENCE: Duration = Duration::from_mins(3);
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
+/// Which of a run's approvals an answer is for.
+#[derive(Clone, Debug)]
+pub enum Which {
+    /// The one that waits. It is an error if several do.
+    TheOnlyOne,
+    /// The one with this id or `call_id`, or whose id starts so.
+    Named(String),
+    /// All that wait now.
+    All,
+}
+
+/// What [`Callsheet::decide`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decided {
+    /// The run's whole id.
+    pub run: String,
+    /// Those that were answered.
+    pub approvals: Vec<Approval>,
+    /// Whether a process owns the run. If none does, the answer takes effect when it is resumed.
+    pub is_live: bool,
+}
+
+impl Callsheet {
+    /// Answers a run's approvals, and returns once that is on disk.
+    pub async fn decide(&self, run: &str, which: &Which, decision: Decision) -> Result<Decided> {
+        let run = self.store.find(run)?;
+        let approvals = which.pick(&run, self.stored_report(&run).await?.approvals)?;
+        let ids: Vec<String> = approvals.iter().map(|approval| approval.id.clone()).collect();
+        let request = Request::Decide { ids: ids.clone(), decision: decision.clone() };
+        let (socket, began) = (self.store.socket(&run), Instant::now());
+        loop {
+            if control::send(&socket, &request).await.unwrap_or(false) {
+                return Ok(Decided { run, approvals, is_live: true });
+            }
+            match self.store.own(&run) {
+                Ok(owner) => {
+                    blocking(move || append(&owner, Msg::Decided { ids, decision })).await?;
+                    return Ok(Decided { run, approvals, is_live: false });
+                }
+                Err(error) if error.kind() != crate::ErrorKind::Input => return Err(error),
+                Err(_) if began.elapsed() > PATIENCE => {
+                    return Err(Error::system(format!(
+                        "run {run} does not answer on {}",
+                        socket.display()
+                    ))
+                    .next("stop its process, and answer again"));
+                }
+                Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
+            }
+        }
+    }
+
+    /// Waits until no process owns the run, and says where it then stands.
+    pub async fn wait(&self, run: &str) -> Result<Report> {
+        let run = self.store.find(run)?;
+        loop {
+            let (store, id) = (self.store.clone(), run.clone());
+            blocking(move || Ok(store.wait_until_free(&id))).await?;
+            match self.stored_report(&run).await? {
+                report if report.status == Status::Running => {}
+                report => return Ok(report),
+            }
+        }
+    }
+
+    async fn stored_report(&self, run: &str) -> Result<Report> {
+        let stored = self.open(run)?;
+        blocking(move || stored.report()).await
+    }
+}
+
+/// Adds to the journal of a run that is not under way.
+fn append(owner: &Ownership, msg: Msg) -> Result<()> {
+    let file = RunFile::open(&owner.path)?;
+    let writer = Writer::start(owner, file.last_entry()?.last_seq(), file.tally()?.0, 1)?;
+    writer.journal().append(now(), None, Fact::Flow(msg));
+    writer.journal().flush()
+}
+
+impl Which {
+    pub(super) fn pick(&self, run: &str, mut pending: Vec<Approval>) -> Result<Vec<Approval>> {
+        let see = format!("`callsheet show {run}` lists what it waits for");
+        if let Self::Named(name) = self {
+            let is_call_id = pending.iter().any(|open| open.call_id == *name);
+            pending.retain(|open| match is_call_id {
+                true => open.call_id == *name,
+                false => !name.is_empty() && open.id.starts_with(name),
+            });
+        }
+        match (self, pending.len()) {
+            (Self::Named(name), 0) => {
+                Err(Error::input(format!("run {run} waits for no approval `{name}`")).next(see))
+            }
+            (_, 0) => Err(Error::input(format!("run {run} waits for no approval"))
+                .next(format!("`callsheet show {run}` says where it stands"))),
+            (Self::All, _) | (_, 1) => Ok(pending),
+            (_, many) => {
+                let ids: Vec<_> = pending.iter().take(5).map(|open| open.id.as_str()).collect();
+                let more = if many > ids.len() { ", …" } else { "" };
+                Err(Error::input(format!(
+                    "that could be any of {many} approvals: {}{more}",
+                    ids.join(", ")
+                ))
+                .next(format!("name one, or answer them all with --all; {see}")))
+            }
+        }
+    }
+}
