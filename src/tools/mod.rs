@@ -1,6 +1,7 @@
 //! Tools: built-in, from MCP servers, and a program's own. Whatever goes wrong in one is a result
 //! for the model, never for the run.
 
+mod fetch;
 mod files;
 mod mcp;
 mod root;

@@ -1,11 +1,15 @@
 //! The working directory, as far as file tools may see it.
 
+use std::ffi::OsStr;
 use std::fs::{File, FileType};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use ignore::WalkBuilder;
+use rustix::fs::{Mode, OFlags};
 
 use crate::domain::plan::Plan;
 use crate::domain::tooling::ToolLimits;
@@ -27,6 +31,9 @@ const SECRET_NAMES: [&str; 10] = [
 const SECRET_STARTS: [&str; 5] = [".env.", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const SECRET_ENDS: [&str; 7] = [".env", ".pem", ".key", ".p12", ".pfx", ".ppk", ".jks"];
 const HARMLESS_ENDS: [&str; 4] = [".pub", ".example", ".sample", ".template"];
+/// What callsheet keeps in its data folder.
+const STATE: [&str; 6] =
+    ["runs", "worktrees", "index.db", "index.db-wal", "index.db-shm", "index.db-journal"];
 
 pub struct Root {
     /// With no link in it.
@@ -37,8 +44,9 @@ pub struct Root {
     pub home: Home,
     pub plan: Arc<Plan>,
     dir: Dir,
-    /// callsheet's own data, if it lies in here. It holds other runs' conversations.
-    private: Option<PathBuf>,
+    /// callsheet's own state and settings, where they lie in here. They hold other runs'
+    /// conversations, other agents' work, and keys.
+    private: Arc<[PathBuf]>,
     pub limits: ToolLimits,
 }
 
@@ -47,15 +55,16 @@ impl Root {
         let open = || {
             Ok((path.canonicalize()?, Dir::open_ambient_dir(path, cap_std::ambient_authority())?))
         };
-        let (path, dir) = open().map_err(|error: std::io::Error| {
+        let (path, dir) = open().map_err(|error: io::Error| {
             Error::input(format!("cannot open the run's directory, {}: {error}", path.display()))
                 .next("restore it")
         })?;
-        let private = home
-            .data
-            .canonicalize()
-            .ok()
-            .and_then(|data| Some(data.strip_prefix(&path).ok()?.to_owned()));
+        let private = STATE.iter().map(|name| home.data.join(name));
+        let private = private
+            .chain([home.config_file.clone()])
+            .filter_map(|ours| follow_links(&std::path::absolute(ours).ok()?).ok())
+            .filter(|ours| ours.starts_with(&path))
+            .collect();
         Ok(Self {
             path,
             worktree: None,
@@ -67,10 +76,27 @@ impl Root {
         })
     }
 
-    /// Where `asked` really is, relative to the root, once links are followed.
+    /// Where `asked` really is, relative to the root, once links are followed. It must exist.
     pub fn resolve(&self, asked: &str) -> Result<PathBuf, String> {
+        self.admit(asked, self.path.join(asked).canonicalize())
+    }
+
+    /// Where a write to `asked` would land, relative to the root. It need not exist.
+    pub fn resolve_to_write(&self, asked: &str) -> Result<PathBuf, String> {
+        let inside = self.admit(asked, follow_links(&self.path.join(asked)))?;
+        let in_git = |path: &Path| path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+        if in_git(&inside) || in_git(Path::new(asked)) {
+            return Err(format!("`{asked}` belongs to git, so it cannot be written."));
+        }
+        if inside.file_name().is_none() || asked.ends_with('/') {
+            return Err(format!("`{asked}` names a folder. Give the path of a file."));
+        }
+        Ok(inside)
+    }
+
+    fn admit(&self, asked: &str, real: io::Result<PathBuf>) -> Result<PathBuf, String> {
         let outside = || format!("`{asked}` is outside the working directory.");
-        let real = self.path.join(asked).canonicalize().map_err(|error| {
+        let real = real.map_err(|error| {
             // Whether something exists out there is not the model's business either.
             let wanders = Path::new(asked).components().any(|part| part == Component::ParentDir);
             if wanders || !self.path.join(asked).starts_with(&self.path) {
@@ -80,65 +106,110 @@ impl Root {
             }
         })?;
         let inside = real.strip_prefix(&self.path).map_err(|_| outside())?;
-        if self.is_off_limits(inside) {
-            return Err(format!("`{asked}` may hold secrets, so it cannot be read."));
+        if real.ancestors().any(|path| is_one_of(&self.private, path)) {
+            return Err(format!("`{asked}` is callsheet's own, so it is off limits."));
+        }
+        if !self.limits.allow_secret_files && inside.iter().any(is_secret) {
+            return Err(format!("`{asked}` may hold secrets, so it is off limits."));
         }
         Ok(inside.to_owned())
     }
 
-    fn is_off_limits(&self, inside: &Path) -> bool {
-        let ours = self.private.as_ref().and_then(|data| inside.strip_prefix(data).ok());
-        ours.is_some_and(|ours| ours.starts_with("runs") || ours.starts_with("index.db"))
-            || (!self.limits.allow_secret_files
-                && inside.iter().any(|name| is_secret(&name.to_string_lossy())))
-    }
-
-    /// Opens a regular file. The kernel keeps this inside the root even if a link was just swapped.
+    /// Opens a regular file that may be read, and gives its size.
     pub fn open_file(&self, inside: &Path) -> Result<(File, u64), String> {
-        let described = |error| format!("`{}`: {error}", inside.display());
-        // Without this flag, opening a named pipe would wait for ever.
-        let nonblocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
         let path = if inside.as_os_str().is_empty() { Path::new(".") } else { inside };
-        let file =
-            self.dir.open_with(path, OpenOptions::new().read(true).custom_flags(nonblocking));
-        let file = file.map_err(described)?.into_std();
+        let described = |error| format!("`{}`: {error}", path.display());
+        let file = self.open_unexamined(path).map_err(described)?;
         match file.metadata().map_err(described)? {
             about if !about.is_file() => {
                 Err(format!("`{}` is not a file. For a folder, use list_files.", path.display()))
             }
-            _ if !self.limits.allow_secret_files && is_private_key(&file) => {
-                Err(format!("`{}` is a private key, so it cannot be read.", path.display()))
+            _ if self.withholds(&file) => {
+                Err(format!("`{}` is a private key, so it is off limits.", path.display()))
             }
             about => Ok((file, about.len())),
         }
     }
 
-    /// What lies under `inside`, down to `depth`, sorted, without what git ignores.
-    /// Yields each path relative to the root, with its type. Links are not followed.
+    /// One system call, for searching: ask [`Self::withholds`] before showing any of the file.
+    /// The kernel keeps this inside the root even if a link was just swapped.
+    pub fn open_unexamined(&self, inside: &Path) -> io::Result<File> {
+        // Without this flag, opening a named pipe would wait for ever.
+        let nonblocking = OFlags::NONBLOCK.bits() as i32;
+        let file =
+            self.dir.open_with(inside, OpenOptions::new().read(true).custom_flags(nonblocking));
+        Ok(file?.into_std())
+    }
+
+    /// Whether the file's content, as against its name, puts it off limits.
+    pub fn withholds(&self, file: &File) -> bool {
+        !self.limits.allow_secret_files && is_private_key(file)
+    }
+
+    /// Opens a resolved folder, creating what is missing. It follows no link, since a command may
+    /// have swapped in one to `.git` after the path was checked.
+    pub fn make_folder(&self, inside: &Path) -> io::Result<Dir> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        inside.iter().try_fold(self.dir.try_clone()?, |parent, name| {
+            match parent.create_dir(name) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                _ => Ok(Dir::from(rustix::fs::openat(&parent, name, flags, Mode::empty())?)),
+            }
+        })
+    }
+
+    /// A walk of `inside` that follows no link, and leaves out what git ignores and what is off limits.
+    pub fn walker(&self, inside: &Path) -> WalkBuilder {
+        let (private, secrets_too) = (self.private.clone(), self.limits.allow_secret_files);
+        // In a repository, rules from above its top must not count. A worktree may lie under some.
+        let in_repository = self.path.ancestors().any(|folder| folder.join(".git").exists());
+        let mut walk = WalkBuilder::new(self.path.join(inside));
+        walk.hidden(false).require_git(in_repository).filter_entry(move |entry| {
+            let name = entry.file_name();
+            name != ".git"
+                && (secrets_too || !is_secret(name))
+                && !is_one_of(&private, entry.path())
+        });
+        walk
+    }
+
+    /// What lies under `inside`, down to `depth`, sorted: each path relative to the root, with its type.
     pub fn walk(
         &self,
         inside: &Path,
         depth: Option<usize>,
     ) -> impl Iterator<Item = (PathBuf, FileType)> {
-        let mut walk = ignore::WalkBuilder::new(self.path.join(inside));
-        walk.hidden(false)
-            .require_git(false)
-            .parents(true)
-            .max_depth(depth)
-            .sort_by_file_name(Ord::cmp);
-        walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten().filter_map(
-            |entry| {
-                let inside = entry.path().strip_prefix(&self.path).ok()?;
-                let kind = entry.file_type()?;
-                let is_the_start = kind.is_dir() && entry.depth() == 0;
-                (!is_the_start && !self.is_off_limits(inside)).then(|| (inside.to_owned(), kind))
-            },
-        )
+        let walk = self.walker(inside).max_depth(depth).sort_by_file_name(Ord::cmp).build();
+        walk.flatten().filter_map(|entry| {
+            let inside = entry.path().strip_prefix(&self.path).ok()?;
+            let kind = entry.file_type()?;
+            let is_the_start = kind.is_dir() && entry.depth() == 0;
+            (!is_the_start).then(|| (inside.to_owned(), kind))
+        })
     }
 }
 
-fn is_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
+/// As `canonicalize`, but the end of the path need not exist, and dangling links are followed too.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let missing = match path.canonicalize() {
+        Err(error) if error.kind() == ErrorKind::NotFound => error,
+        found => return found,
+    };
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(missing)?;
+    let parent = follow_links(parent)?;
+    match parent.join(name).read_link() {
+        Ok(target) => follow_links(&parent.join(target)),
+        Err(_) => Ok(parent.join(name)),
+    }
+}
+
+/// In any letter case, because that is how macOS finds files.
+fn is_one_of(paths: &[PathBuf], path: &Path) -> bool {
+    paths.iter().any(|other| other.as_os_str().eq_ignore_ascii_case(path))
+}
+
+fn is_secret(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_lowercase();
     let ends_with_one = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
     !ends_with_one(&HARMLESS_ENDS)
         && (SECRET_NAMES.contains(&name.as_str())

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::{Outcome, ReadyTool, Root, files};
+use super::{Outcome, ReadyTool, Root, fetch, files};
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::text::Text;
 use crate::domain::tooling::ToolSpec;
 use crate::error::{Result, unknown};
 
 pub fn built_in() -> Vec<ReadyTool> {
-    files::all().collect()
+    files::all().chain([fetch::tool()]).collect()
 }
 
 #[derive(Clone)]

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Abandoned, Capped, FileTool, Outcome, Root, arguments};
+use super::{Abandoned, Capped, Effect, FileTool, Outcome, Root, arguments, as_asked};
 use crate::domain::text::Json;
 
 pub(super) const TOOL: FileTool = FileTool {
     name: "list_files",
     description: "List the files under a folder of the working directory, without those that git ignores.",
     parameters: r#"{"type":"object","properties":{"path":{"type":"string","description":"Default: ."}}}"#,
+    effect: Effect::Reads,
+    preview: as_asked,
     try_now: |_, _| None,
     run,
 };

@@ -1,8 +1,13 @@
 //! The tools that work on files, each on a thread that may block.
 
+mod change;
+mod edit_file;
 mod list_files;
+mod near_miss;
 mod read_file;
+mod replace;
 mod search;
+mod write_file;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,8 +19,10 @@ use crate::domain::text::Json;
 use crate::domain::tooling::Effect;
 
 pub fn all() -> impl Iterator<Item = ReadyTool> {
-    [read_file::TOOL, list_files::TOOL, search::TOOL].into_iter().map(|tool| {
-        ReadyTool::new(spec(tool.name, tool.description, tool.parameters), Effect::Reads, tool)
+    let tools =
+        [read_file::TOOL, list_files::TOOL, search::TOOL, write_file::TOOL, edit_file::TOOL];
+    tools.into_iter().map(|tool| {
+        ReadyTool::new(spec(tool.name, tool.description, tool.parameters), tool.effect, tool)
     })
 }
 
@@ -24,13 +31,19 @@ struct FileTool {
     description: &'static str,
     /// JSON Schema.
     parameters: &'static str,
+    effect: Effect,
     try_now: fn(&Root, &Json) -> Option<Outcome>,
+    preview: fn(&Root, &Json) -> Outcome,
     run: fn(&Root, &Json, &Abandoned) -> Outcome,
 }
 
 impl Action for FileTool {
     fn try_now(&self, root: &Root, arguments: &Json) -> Option<Outcome> {
         (self.try_now)(root, arguments)
+    }
+
+    fn preview(&self, root: &Root, arguments: &Json) -> Outcome {
+        (self.preview)(root, arguments)
     }
 
     fn run<'a>(&'a self, root: &'a Arc<Root>, arguments: &'a Json) -> BoxFuture<'a, Outcome> {
@@ -42,6 +55,11 @@ impl Action for FileTool {
             outcome.await.unwrap_or_else(|panic| Err(format!("The tool failed: {panic}")))
         })
     }
+}
+
+/// The preview of a call that changes nothing.
+fn as_asked(_: &Root, arguments: &Json) -> Outcome {
+    Ok(arguments.get().to_owned())
 }
 
 /// Set when nobody waits for the result any more, so that a long search can stop.

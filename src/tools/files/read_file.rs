@@ -1,17 +1,20 @@
-//! `read_file{path, line}`
+//! `read_file{path, line, lines}`
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::num::NonZero;
 
 use serde::Deserialize;
 
-use super::{FileTool, Outcome, Root, arguments};
+use super::{Effect, FileTool, Outcome, Root, arguments, as_asked};
 use crate::domain::text::Json;
 
 pub(super) const TOOL: FileTool = FileTool {
     name: "read_file",
     description: "Read a text file in the working directory.",
-    parameters: r#"{"type":"object","properties":{"path":{"type":"string"},"line":{"type":"integer","description":"The line to start at"}},"required":["path"]}"#,
+    parameters: r#"{"type":"object","properties":{"path":{"type":"string"},"line":{"type":"integer","description":"The line to start at"},"lines":{"type":"integer","description":"How many lines to read"}},"required":["path"]}"#,
+    effect: Effect::Reads,
+    preview: as_asked,
     try_now: |root, json| match open(root, json) {
         Ok((_, size, _)) if size > QUICK_BYTES => None,
         opened => Some(opened.and_then(|opened| read(root, opened))),
@@ -26,16 +29,18 @@ const QUICK_BYTES: u64 = 128 << 10;
 struct Arguments {
     path: String,
     line: Option<u64>,
+    lines: Option<NonZero<usize>>,
 }
 
-/// The file, its size, and the line to start at.
-fn open(root: &Root, json: &Json) -> Result<(File, u64, u64), String> {
-    let Arguments { path, line } = arguments(json)?;
-    let (file, size) = root.open_file(&root.resolve(&path)?)?;
-    Ok((file, size, line.unwrap_or(1).max(1)))
+/// The file, its size, and what of it is wanted.
+fn open(root: &Root, json: &Json) -> Result<(File, u64, Arguments), String> {
+    let wanted: Arguments = arguments(json)?;
+    let (file, size) = root.open_file(&root.resolve(&wanted.path)?)?;
+    Ok((file, size, wanted))
 }
 
-fn read(root: &Root, (file, size, first_line): (File, u64, u64)) -> Outcome {
+fn read(root: &Root, (file, size, wanted): (File, u64, Arguments)) -> Outcome {
+    let first_line = wanted.line.unwrap_or(1).max(1);
     let most = root.limits.max_output_bytes;
     let from_line = || -> io::Result<Vec<u8>> {
         let mut file = BufReader::with_capacity(size.clamp(1, 64 << 10) as usize, file.take(size));
@@ -47,7 +52,15 @@ fn read(root: &Root, (file, size, first_line): (File, u64, u64)) -> Outcome {
         let mut bytes = Vec::with_capacity(most.min(size as usize) + 1);
         file.take(most as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
     };
-    let bytes = from_line().map_err(|error| error.to_string())?;
+    let mut bytes = from_line().map_err(|error| error.to_string())?;
+    if bytes.is_empty() && first_line > 1 {
+        return Ok(format!("[The file ends before line {first_line}.]"));
+    }
+    if let Some(lines) = wanted.lines
+        && let Some(end) = memchr::memchr_iter(b'\n', &bytes).nth(lines.get() - 1)
+    {
+        bytes.truncate(end + 1);
+    }
     let shown = match bytes.len() > most {
         true => memchr::memrchr(b'\n', &bytes[..most]).map_or(most, |end| end + 1),
         false => bytes.len(),
