@@ -109,3 +109,67 @@ impl Capped {
         }
     }
 }
+
+/// What the binary's tests cannot reach by themselves: previews, and a root in a worktree.
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::settings::{Home, Settings};
+
+    fn root(folder: &Path, home: &Home) -> Root {
+        let settings = Settings::from_toml("").unwrap();
+        let plan = json!({
+            "version": "", "command": "ask", "dir": folder, "steps": [], "retry": settings.retry(),
+            "timeouts": settings.timeouts(), "tools": settings.tool_limits(),
+        });
+        Root::open(folder, home, &Arc::new(serde_json::from_value(plan).unwrap())).unwrap()
+    }
+
+    #[test]
+    fn a_preview_is_a_diff_and_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = root(folder.path(), &Home::at(folder.path().join("home")));
+        fs::write(folder.path().join("a"), "one\ntwo\n").unwrap();
+        let preview = |tool: FileTool, call: Value| (tool.preview)(&root, &Json::of(&call));
+        let edit =
+            |path, old| preview(edit_file::TOOL, json!({"path": path, "old": old, "new": "2"}));
+        let write = |path| preview(write_file::TOOL, json!({"path": path, "content": "new\n"}));
+
+        assert_eq!(
+            edit("a", "two").unwrap(),
+            "--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+        );
+        assert_eq!(write("b/c").unwrap(), "--- /dev/null\n+++ b/b/c\n@@ -0,0 +1 @@\n+new\n");
+        assert!(write("a").unwrap().ends_with("-one\n-two\n+new\n"));
+        for not_yet in ["a", "b/c"] {
+            assert!(edit(not_yet, "three").unwrap().ends_with("-three\n+2\n"));
+        }
+        assert!(edit(".git/config", "x").is_err() && write("../a").is_err());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        assert_eq!(fs::read_to_string(folder.path().join("a")).unwrap(), "one\ntwo\n");
+    }
+
+    #[test]
+    fn a_worktree_is_open_only_to_those_who_work_in_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, tree) = (Home::at(folder.path()), folder.path().join("worktrees/one"));
+        fs::create_dir_all(&tree).unwrap();
+        fs::write(tree.join(".git"), "gitdir: elsewhere").unwrap();
+        fs::write(folder.path().join(".gitignore"), "*").unwrap();
+        let call = |tool: FileTool, from: &Path, call: Value| {
+            (tool.run)(&root(from, &home), &Json::of(&call), &Abandoned::default())
+        };
+        let write =
+            |from, path| call(write_file::TOOL, from, json!({"path": path, "content": "x"}));
+
+        assert!(write(&tree, "runs/a").is_ok());
+        assert_eq!(call(search::TOOL, &tree, json!({"pattern": "x"})).unwrap(), "runs/a:1:x\n");
+        assert!(write(&tree, ".git").is_err());
+        assert!(write(folder.path(), "worktrees/one/b").is_err());
+    }
+}
