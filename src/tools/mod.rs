@@ -2,6 +2,7 @@
 //! for the model, never for the run.
 
 mod custom;
+mod fetch;
 mod files;
 mod mcp;
 mod root;
