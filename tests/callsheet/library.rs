@@ -96,7 +96,7 @@ async fn a_tool_of_ones_own_is_typed_needs_approval_and_may_fail_or_panic() {
         _ => call.repeat_results(),
     });
     let project = Project::bare();
-    for name in ["shell", "agent", "two words"] {
+    for name in ["fetch", "agent", "two words"] {
         assert!(builder(&project, &server).tool(Divide(name)).build().await.is_err(), "{name}");
     }
     let callsheet = builder(&project, &server).tool(Divide("divide")).build().await.unwrap();

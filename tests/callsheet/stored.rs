@@ -65,7 +65,7 @@ fn replay_notices_an_edit_and_says_what_is_wrong_with_a_file() {
     after("UPDATE outcomes SET seq = (SELECT max(seq) FROM outcomes)")
         .exits(1)
         .says("do not agree");
-    after("PRAGMA user_version = 2").exits(1).says("newer callsheet");
+    after("PRAGMA user_version = 99").exits(1).says("newer callsheet");
     project
         .write("cut.db", &original[..original.len() / 2])
         .run("replay cut.db")
