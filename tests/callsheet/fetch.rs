@@ -48,6 +48,10 @@ fn pages_come_as_text_of_a_bounded_size() {
         "/endless" => Response { then: "hang".into(), ..page("text/plain", "x".repeat(6 << 20)) },
         "/deep" => page("text/html", "<blockquote>".repeat(1000) + "bottom"),
         "/deeper" => page("text/html", "<div>".repeat(900_000) + "bottom"),
+        "/copies" => {
+            let unclosed: String = (0..200).map(|id| format!("<b id={id}>")).collect();
+            page("text/html", format!("<p>{unclosed}{}bottom", "<p>x".repeat(1_000_000)))
+        }
         "/moved" => redirect("header"),
         "/circle" => redirect("/circle"),
         "/request" => page("text/plain", request.headers.clone()),
@@ -70,6 +74,7 @@ fn pages_come_as_text_of_a_bounded_size() {
         ("/endless", "xxx", "5 MiB were downloaded.]"),
         ("/deep", "[This is too tangled", "bottom"),
         ("/deeper", "[This is too tangled", "bottom"),
+        ("/copies", "[This is too tangled", "bottom"),
         ("/circle", "Error: It redirects more than 10 times", ""),
         ("/absent", "Error: ", "404 Not Found.\n{\"error\":{\"message\":\"no such page\"}}"),
     ];

@@ -150,7 +150,7 @@ fn a_server_that_cannot_work_is_refused_before_the_run() {
     let locked = Response::error(401, "no").header("www-authenticate", "Bearer");
     let (moved, locked) = (Server::replies([moved]), Server::replies([locked]));
     let echoing = Server::start(|request| {
-        Response::error(500, &format!("{} {}", request.path, request.headers))
+        Response::error(400, &format!("{} {}", request.path, request.headers))
     });
     let http = |server: &Server| {
         format!("url = '{}/?k=dummy-token-1'\nheaders = {{ X-Key = 'dummy-token-2' }}", server.url)
@@ -298,7 +298,7 @@ fn every_conformance_scenario_without_oauth_passes() {
         });
     let project = with_real_programs(&model);
     let client = "export CALLSHEET_MCP__SUITE__URL=$1 CALLSHEET_MCP__SUITE__ACCEPT_DEFAULTS=true\n\
-                  exec callsheet ask go --permissions auto --tools suite";
+                  exec callsheet ask go --permissions auto --tools suite </dev/null";
     let listing =
         project.write("client.sh", client).shell("conformance list --client").exits(0).out;
     let all: Vec<_> =

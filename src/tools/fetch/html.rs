@@ -1,13 +1,17 @@
-//! HTML as text. Parsing and layout both slow down with the square of the nesting, so the first
-//! has a deadline and the second a limit on depth.
+//! HTML as text. Parsing and layout slow down with the square of the nesting, and a few unclosed
+//! tags can be copied into millions of nodes, so the tree is watched while it grows.
 
-use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use html2text::RcDom;
+use html2text::{Element, Handle, RcDom};
+use html5ever::tendril::TendrilSink;
+use html5ever::{ParseOpts, parse_document};
 
-const PARSE_TIME: Duration = Duration::from_secs(3);
 const MAX_DEPTH: usize = 256;
+const MAX_NODES: usize = 500_000;
+const PARSE_TIME: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const PIECE_BYTES: usize = 256;
 /// Wide, because line breaks within a paragraph are of no use to a model.
 const WIDTH: usize = 1000;
 
@@ -18,30 +22,40 @@ pub fn to_text(html: &str) -> String {
 
 fn render(html: &str) -> Option<String> {
     let style = html2text::config::plain().raw_mode(true).allow_width_overflow().no_link_wrapping();
-    let source = Until { deadline: Instant::now() + PARSE_TIME, rest: html.as_bytes() };
-    let document = style.parse_html(source).ok().filter(is_shallow)?;
-    style.render_to_string(style.dom_to_render_tree(&document).ok()?, WIDTH).ok()
+    style.render_to_string(style.dom_to_render_tree(&parse(html)?).ok()?, WIDTH).ok()
 }
 
-fn is_shallow(document: &RcDom) -> bool {
-    let mut level = vec![document.document.clone()];
-    for _ in 0..MAX_DEPTH {
-        level = level.iter().flat_map(|node| node.children.borrow().clone()).collect();
-    }
-    level.is_empty()
-}
-
-/// The parser reads a few kilobytes at a time, which is the only chance to stop it.
-struct Until<'a> {
-    deadline: Instant,
-    rest: &'a [u8],
-}
-
-impl Read for Until<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if Instant::now() > self.deadline {
-            return Err(io::ErrorKind::TimedOut.into());
+fn parse(html: &str) -> Option<RcDom> {
+    let (tree, mut options) = (RcDom::default(), ParseOpts::default());
+    options.tree_builder.scripting_enabled = false;
+    let top = tree.document.clone();
+    let mut parser = parse_document(tree, options).from_utf8();
+    let (began, mut looked) = (Instant::now(), Instant::now());
+    for piece in html.as_bytes().chunks(PIECE_BYTES) {
+        parser.process(piece.into());
+        if looked.elapsed() > LOOK_EVERY {
+            if began.elapsed() > PARSE_TIME || !is_modest(&top) {
+                return None;
+            }
+            looked = Instant::now();
         }
-        self.rest.read(buffer)
     }
+    Some(parser.finish()).filter(|_| is_modest(&top))
+}
+
+fn is_modest(top: &Handle) -> bool {
+    let (mut level, mut nodes) = (vec![top.clone()], 0);
+    for _ in 0..MAX_DEPTH {
+        level = level.iter().flat_map(children).collect();
+        nodes += level.len();
+    }
+    level.is_empty() && nodes <= MAX_NODES
+}
+
+fn children(node: &Handle) -> Vec<Handle> {
+    let mut children = node.children.borrow().clone();
+    if let Element { template_contents, .. } = &node.data {
+        children.extend(template_contents.borrow().clone());
+    }
+    children
 }
