@@ -4,6 +4,7 @@
 mod files;
 mod mcp;
 mod root;
+mod shell;
 mod toolbox;
 
 use std::sync::Arc;

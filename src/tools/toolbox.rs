@@ -12,7 +12,7 @@ use crate::domain::tooling::ToolSpec;
 use crate::error::{Result, unknown};
 
 pub fn built_in() -> Vec<ReadyTool> {
-    files::all().collect()
+    files::all().chain([super::shell::tool()]).collect()
 }
 
 #[derive(Clone)]

@@ -1,0 +1,71 @@
+//! Where keys and passwords are likely to be.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::IsSecret;
+
+const IN_HOME: &str = ".ssh .gnupg .aws .azure .oci .kube .docker .netrc .git-credentials .npmrc \
+    .yarnrc.yml .pypirc .pgpass .my.cnf .s3cfg .boto .vault-token .terraformrc .terraform.d .env \
+    .password-store .pki .Xauthority .gem/credentials .m2/settings.xml .gradle/gradle.properties \
+    .claude .claude.json .codex .gemini .aider.conf.yml .ollama/id_ed25519 .huggingface \
+    .cache/huggingface/token .cache/huggingface/stored_tokens .local/share/keyrings \
+    .local/share/opencode .local/share/fish .mozilla .thunderbird \
+    .bash_history .zsh_history .python_history .psql_history .mysql_history \
+    Library/Keychains Library/Cookies Library/Safari";
+const IN_CONFIG: &str = "gh hub glab-cli gcloud doctl op rclone sops anthropic github-copilot \
+    git/credentials containers/auth.json google-chrome chromium BraveSoftware microsoft-edge";
+const IN_CARGO: &str = "credentials credentials.toml";
+const IN_ROOT: &str = "etc/shadow etc/shadow- etc/gshadow etc/ssh etc/ssl/private run/secrets run/credentials run/user";
+/// Variables that move one of the above.
+const MOVED_BY: &str = "GNUPGHOME KUBECONFIG DOCKER_CONFIG GH_CONFIG_DIR CLAUDE_CONFIG_DIR \
+    CODEX_HOME AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS XDG_RUNTIME_DIR";
+
+/// How many names the search reads before it opens no further folder. Every command pays for it.
+const SEARCH_LIMIT: usize = 500;
+
+/// The user's and the machine's credentials. Most of these paths will not exist.
+pub fn credentials() -> Vec<PathBuf> {
+    let named = |variable| env::var_os(variable).map(PathBuf::from).filter(|p| p.is_absolute());
+    let in_home = |folder| env::home_dir().map(|home| home.join(folder));
+    let places = [
+        (env::home_dir(), IN_HOME),
+        (in_home(".config"), IN_CONFIG),
+        (named("XDG_CONFIG_HOME"), IN_CONFIG),
+        (in_home(".cargo"), IN_CARGO),
+        (named("CARGO_HOME"), IN_CARGO),
+        (Some("/".into()), IN_ROOT),
+    ];
+    let listed = places.iter().flat_map(|(folder, names)| {
+        folder.iter().flat_map(|folder| names.split(' ').map(|name| folder.join(name)))
+    });
+    listed.chain(MOVED_BY.split(' ').filter_map(named)).collect()
+}
+
+/// The secrets under `top`, searched level by level. Links are not followed.
+pub fn search(top: &Path, is_secret: &IsSecret) -> Vec<PathBuf> {
+    let (mut found, mut folders, mut seen) = (Vec::new(), VecDeque::from([top.to_owned()]), 0);
+    while let Some(folder) = folders.pop_front().filter(|_| seen < SEARCH_LIMIT) {
+        let most = if folder == top { usize::MAX } else { SEARCH_LIMIT };
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(most) {
+            seen += 1;
+            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+            if !(kind.is_file() || kind.is_dir() && !is_generated(&path)) {
+                continue;
+            }
+            if is_secret(&path) {
+                found.push(path);
+            } else if kind.is_dir() {
+                folders.push_back(path);
+            }
+        }
+    }
+    found
+}
+
+/// Dependencies and build output are large, and need the certificates that they ship.
+fn is_generated(folder: &Path) -> bool {
+    [".git", "node_modules", "__pycache__"].iter().any(|name| folder.ends_with(name))
+        || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|marker| folder.join(marker).exists())
+}
