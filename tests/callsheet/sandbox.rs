@@ -213,6 +213,8 @@ fn a_projects_secret_files_are_empty_unless_tracked_or_allowed() {
         bench.project.write(file, "SECRET");
     }
     bench.project.write("venv/pyvenv.cfg", "");
+    // However large a folder is, the top level is searched in full.
+    bench.prepare("mkdir -p app/keys/many && cd app/keys/many && touch $(seq 1000)");
     let look = "grep -rl SECRET . | LC_ALL=C sort; git diff";
     assert_eq!(bench.run(look), "./.env.example\n./fixture.pem\n./venv/lib/ca.pem\n");
     bench.check(&["touch app/new"], &["mv .env plain", "echo >.env", "mv app venv/app"]);
@@ -309,6 +311,17 @@ fn settings_open_the_folders_that_they_name() {
     bench.project.configure("[sandbox]\nreadable = ['~/work/later']");
     bench.check(&["ln -s ~/.ssh later"], &[]);
     bench.is_refused("a link that commands can change");
+}
+
+#[test]
+fn programs_on_the_path_stay_in_view_but_a_link_there_opens_nothing() {
+    let Some(bench) = Bench::sandboxed() else { return };
+    let tools = tempfile::tempdir_in("/tmp").unwrap();
+    let tools = tools.path().display();
+    bench.prepare(&format!("cd {tools}; mkdir bin; echo : >bin/tool; chmod +x bin/tool"));
+    bench.prepare("ln -s ~/home/runs venv");
+    let first = format!("export PATH=$PATH:{tools}/bin VIRTUAL_ENV=$PWD/venv");
+    bench.check_after(&first, &["tool"], &[&format!("touch {tools}/new"), "ls ~/home/runs"]);
 }
 
 #[test]

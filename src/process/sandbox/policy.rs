@@ -1,12 +1,11 @@
 //! What a command may do with each path, whatever the platform.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::environment::TOOLCHAIN_FOLDERS;
 use super::git::{Placeholder, Repository};
-use super::{Sandbox, refusal, secrets};
+use super::{Sandbox, environment, refusal, secrets};
 use crate::settings::Home;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +73,8 @@ impl Policy {
         }
         hidden.extend(policy.own_files(home));
         policy.set(&hidden, Access::Hidden);
-        let toolchains = TOOLCHAIN_FOLDERS.split(' ').filter_map(env::var_os).map(PathBuf::from);
-        policy.keep_in_view(toolchains.chain(repository.iter().map(|found| found.top.clone())));
+        policy.keep_in_view(policy.toolchains_in_scratch());
+        policy.keep_in_view(repository.iter().map(|found| &found.top));
 
         // What the user names is theirs to open up, even if it would be hidden.
         policy.set(&writable, Access::Writable);
@@ -97,12 +96,20 @@ impl Policy {
     }
 
     /// Shows again those of `paths` that lie inside a covered folder.
-    fn keep_in_view(&mut self, paths: impl Iterator<Item = PathBuf>) {
+    fn keep_in_view(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
         for path in existing(paths) {
             if self.inherited(&path).covers() {
                 self.paths.entry(path).or_insert(Access::ReadOnly);
             }
         }
+    }
+
+    /// The user's programs under the machine's `/tmp`, unless a command could have redirected them.
+    fn toolchains_in_scratch(&self) -> Vec<PathBuf> {
+        environment::toolchains()
+            .filter(|path| self.inherited(path) == Access::Scratch)
+            .filter(|path| self.replaceable_links([path].into_iter()).is_empty())
+            .collect()
     }
 
     fn reveal(&mut self, paths: Vec<PathBuf>) {
@@ -113,17 +120,18 @@ impl Policy {
         }
     }
 
-    /// The links on the way to `path` that a command could have made, or could change.
-    fn replaceable_links(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
-        let links = path.ancestors().filter(|step| step.is_symlink());
-        links
+    /// The links on the way to `paths` that a command could have made, or could change.
+    fn replaceable_links<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+        let steps: HashSet<_> = paths.flat_map(|path| path.ancestors()).collect();
+        (steps.into_iter().filter(|step| step.is_symlink()))
             .filter_map(|link| Some(link.parent()?.canonicalize().ok()?.join(link.file_name()?)))
             .filter(|link| self.inherited(link) == Access::Writable)
+            .collect()
     }
 
     /// Refuses a setting that an earlier command may have pointed somewhere else.
     fn distrust_links(&self, named: &[PathBuf]) -> Result<(), String> {
-        named.iter().flat_map(|path| self.replaceable_links(path)).next().map_or(Ok(()), |link| {
+        self.replaceable_links(named.iter()).first().map_or(Ok(()), |link| {
             let cause =
                 format!("`[sandbox]` names {}, a link that commands can change", link.display());
             Err(refusal(cause, "Name the folder that it should lead to. "))
@@ -145,7 +153,7 @@ impl Policy {
     /// Fixes in place the folders and links that lead to whatever is protected. Else one command
     /// could move them, and the next would find the contents under a name that has no rule.
     fn pin<'a>(&mut self, as_named: impl Iterator<Item = &'a PathBuf>) {
-        let links = as_named.flat_map(|path| self.replaceable_links(path)).collect::<Vec<_>>();
+        let links = self.replaceable_links(as_named);
         self.paths.extend(links.into_iter().map(|link| (link, Access::ReadOnly)));
         let above = self.paths.keys().flat_map(|path| path.ancestors().skip(1));
         let movable = above.filter(|folder| self.inherited(folder) == Access::Writable);

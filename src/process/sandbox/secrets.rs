@@ -22,8 +22,8 @@ const IN_ROOT: &str = "etc/shadow etc/shadow- etc/gshadow etc/ssh etc/ssl/privat
 const MOVED_BY: &str = "GNUPGHOME KUBECONFIG DOCKER_CONFIG GH_CONFIG_DIR CLAUDE_CONFIG_DIR \
     CODEX_HOME AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS XDG_RUNTIME_DIR";
 
-/// How many names the search reads before it opens no further folder. Every command pays for it.
-const SEARCH_LIMIT: usize = 500;
+/// How many names the search reads below the top level. Every command pays for it.
+const SEARCH_LIMIT: usize = 250;
 
 /// The user's and the machine's credentials. Most of these paths will not exist.
 pub fn credentials() -> Vec<PathBuf> {
@@ -45,20 +45,22 @@ pub fn credentials() -> Vec<PathBuf> {
 
 /// The secrets under `top`, searched level by level. Links are not followed.
 pub fn search(top: &Path, is_secret: &IsSecret) -> Vec<PathBuf> {
-    let (mut found, mut folders, mut seen) = (Vec::new(), VecDeque::from([top.to_owned()]), 0);
-    while let Some(folder) = folders.pop_front().filter(|_| seen < SEARCH_LIMIT) {
-        let most = if folder == top { usize::MAX } else { SEARCH_LIMIT };
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(most) {
-            seen += 1;
-            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
-            if !(kind.is_file() || kind.is_dir() && !is_generated(&path)) {
-                continue;
-            }
-            if is_secret(&path) {
-                found.push(path);
-            } else if kind.is_dir() {
-                folders.push_back(path);
-            }
+    let entries = |folder: &Path| {
+        let listed = fs::read_dir(folder).into_iter().flatten().flatten();
+        listed.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+    };
+    let (mut found, mut names_left) = (Vec::new(), SEARCH_LIMIT);
+    let mut queue: VecDeque<_> = entries(top).collect();
+    while let Some((path, kind)) = queue.pop_front() {
+        if !(kind.is_file() || kind.is_dir() && !is_generated(&path)) {
+            continue;
+        }
+        if is_secret(&path) {
+            found.push(path);
+        } else if kind.is_dir() && names_left > 0 {
+            let before = queue.len();
+            queue.extend(entries(&path).take(names_left));
+            names_left -= queue.len() - before;
         }
     }
     found
