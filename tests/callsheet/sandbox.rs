@@ -108,12 +108,15 @@ impl Bench {
     }
 }
 
-/// Makes a system call fail for this thread and what it starts, as on another kernel.
-fn take_away(call: i64, errno: i32) {
+/// Runs `test` as on a kernel where a system call fails. The filter ends with its thread.
+fn without(call: i64, errno: i32, test: impl FnOnce() + Send) {
     let (fail, machine) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into());
     let filter =
         SeccompFilter::new([(call, vec![])].into(), SeccompAction::Allow, fail, machine.unwrap());
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| seccompiler::apply_filter(&filter).map(|()| test()).unwrap());
+    });
 }
 
 fn landlock_has(right: landlock::AccessFs) -> bool {
@@ -284,13 +287,14 @@ fn no_socket_outside_is_in_reach_with_or_without_landlock() {
     if landlock_has(landlock::AccessFs::ResolveUnix) {
         bench.check(&["./probe unix /tmp/own own", "./probe unix @own own"], &[]);
     }
-    for _ in ["as the kernel is", "without Landlock"] {
+    let try_them_all = || {
         bench.project.configure("");
         bench.check(&["./probe pair", "./probe tcp 8000 own"], &[&unix[..], &[tcp]].concat());
         bench.project.configure("[sandbox]\nnetwork = true");
         bench.check(&[tcp], &[&unix[..], &["touch ~/new"]].concat());
-        take_away(libc::SYS_landlock_create_ruleset, libc::ENOSYS);
-    }
+    };
+    try_them_all();
+    without(libc::SYS_landlock_create_ruleset, libc::ENOSYS, try_them_all);
 }
 
 #[test]
@@ -327,10 +331,10 @@ fn programs_on_the_path_stay_in_view_but_a_link_there_opens_nothing() {
 #[test]
 fn where_the_kernel_offers_no_sandbox_commands_are_refused_until_it_is_switched_off() {
     let Some(bench) = Bench::sandboxed() else { return };
-    take_away(libc::SYS_mount_setattr, libc::ENOSYS);
-    bench.is_refused("needs Linux 5.12");
-    take_away(libc::SYS_unshare, libc::EPERM);
-    bench.is_refused("making namespaces failed: Operation not permitted");
+    without(libc::SYS_mount_setattr, libc::ENOSYS, || bench.is_refused("needs Linux 5.12"));
+    without(libc::SYS_unshare, libc::EPERM, || {
+        bench.is_refused("making namespaces failed: Operation not permitted")
+    });
     assert_eq!(Bench::unconfined().run("echo ran"), "ran\n");
 }
 
