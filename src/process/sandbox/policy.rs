@@ -26,6 +26,7 @@ impl Access {
 }
 
 pub struct Policy {
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub directory: PathBuf,
     /// A rule covers all below its path that has no nearer one, and sorts before those rules.
     /// Whatever has no rule is read-only. Each path exists, with no link before its last part.
