@@ -43,7 +43,12 @@ impl Callsheet {
         }
         let mut servers = self.settings.mcp.clone();
         if let Some(file) = plan.settings_file.as_ref().filter(|_| self.settings.file.is_none()) {
-            servers = Settings::load(&self.home, Some(file))?.mcp;
+            let (settings, path) = (Settings::load(&self.home, Some(&file.path))?, file.path.display());
+            if settings.file.as_ref() != Some(file) {
+                return Err(Error::input(format!("{path} has changed since the run began"))
+                    .next(format!("if that was your doing, add --config {path}")));
+            }
+            servers = settings.mcp;
         }
         if let Some(name) = others.iter().find(|name| !servers.keys().any(|of| grants(of, name))) {
             return Err(match plan.options {

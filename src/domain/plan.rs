@@ -35,9 +35,16 @@ pub struct Plan {
     /// Set if any step has the `agent` tool.
     pub delegation: Option<Delegation>,
     /// The extra settings file, where a resume looks for MCP servers. They can hold keys.
-    pub settings_file: Option<PathBuf>,
+    pub settings_file: Option<SettingsFile>,
     /// Those it is first started with. They are here so that no run exists without its budget.
     pub options: Option<Options>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingsFile {
+    pub path: PathBuf,
+    /// It names programs to run and may lie in the project, so a change must not pass unseen.
+    pub digest: String,
 }
 
 /// What kind of run it is.

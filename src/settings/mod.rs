@@ -18,9 +18,10 @@ pub(crate) use models::{api_key, variable};
 use values::{Dollars, ModelList, Positive, Span};
 
 use crate::domain::delegation::{AgentType, Delegation};
+use crate::domain::ids::Digest;
 use crate::domain::money::Usd;
 use crate::domain::permissions::Permissions;
-use crate::domain::plan::{Retry, Timeouts};
+use crate::domain::plan::{Retry, SettingsFile, Timeouts};
 use crate::domain::tooling::{FetchRules, SandboxRules, ToolLimits};
 use crate::error::{Error, Result};
 use crate::rows::read_text;
@@ -79,7 +80,7 @@ pub struct Settings {
     providers: BTreeMap<String, models::Provider>,
     /// The extra file that they were loaded with.
     #[serde(skip)]
-    pub(crate) file: Option<PathBuf>,
+    pub(crate) file: Option<SettingsFile>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -124,18 +125,20 @@ impl Settings {
     /// The defaults, then the home's file, then `extra_file`, then the environment.
     pub fn load(home: &Home, extra_file: Option<&Path>) -> Result<Self> {
         let own = Some(home.config_file.as_path()).filter(|file| file.exists());
-        let files = own.into_iter().chain(extra_file);
-        let mut layers = files
-            .map(|file| Layer::toml(&file.display().to_string(), &read_text(file)?))
-            .collect::<Result<Vec<_>>>()?;
+        let (mut layers, mut file) = (Vec::new(), None);
+        for path in own.into_iter().chain(extra_file) {
+            let text = read_text(path)?;
+            layers.push(Layer::toml(&path.display().to_string(), &text)?);
+            let path = extra_file.and_then(|file| file.canonicalize().ok()).filter(|path| path.to_str().is_some());
+            file = path.map(|path| SettingsFile { path, digest: Digest::of([&*text]).to_hex() });
+        }
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();
             if name.starts_with("CALLSHEET_") && !OTHER_VARIABLES.contains(&&*name) {
                 layers.push(Layer::variable(&name, &value.to_string_lossy())?);
             }
         }
-        let file = extra_file.and_then(|file| std::path::absolute(file).ok());
-        Ok(Self { file: file.filter(|file| file.to_str().is_some()), ..Self::merge(layers)? })
+        Ok(Self { file, ..Self::merge(layers)? })
     }
 
     /// The defaults and `toml`. No file and no `CALLSHEET_` variable is read.

@@ -6,6 +6,7 @@ mod fetch;
 mod files;
 mod mcp;
 mod root;
+mod shell;
 mod toolbox;
 
 use std::sync::Arc;

@@ -12,25 +12,11 @@ use ignore::WalkBuilder;
 use rustix::fs::{Mode, OFlags};
 
 use crate::domain::plan::Plan;
+use crate::domain::secrets;
 use crate::domain::tooling::ToolLimits;
 use crate::error::{Error, Result};
 use crate::settings::Home;
 
-const SECRET_NAMES: [&str; 10] = [
-    ".ssh",
-    ".aws",
-    ".gnupg",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".pgpass",
-    ".git-credentials",
-    ".envrc",
-    ".env",
-];
-const SECRET_STARTS: [&str; 5] = [".env.", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
-const SECRET_ENDS: [&str; 7] = [".env", ".pem", ".key", ".p12", ".pfx", ".ppk", ".jks"];
-const HARMLESS_ENDS: [&str; 4] = [".pub", ".example", ".sample", ".template"];
 /// What callsheet keeps in its data folder.
 const STATE: [&str; 6] =
     ["runs", "worktrees", "index.db", "index.db-wal", "index.db-shm", "index.db-journal"];
@@ -62,6 +48,7 @@ impl Root {
         let private = STATE.iter().map(|name| home.data.join(name));
         let private = private
             .chain([home.config_file.clone()])
+.chain(plan.settings_file.iter().map(|file| file.path.clone()))
             .filter_map(|ours| follow_links(&std::path::absolute(ours).ok()?).ok())
             .filter(|ours| ours.starts_with(&path))
             .collect();
@@ -209,18 +196,10 @@ fn is_one_of(paths: &[PathBuf], path: &Path) -> bool {
 }
 
 fn is_secret(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_lowercase();
-    let ends_with_one = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
-    !ends_with_one(&HARMLESS_ENDS)
-        && (SECRET_NAMES.contains(&name.as_str())
-            || SECRET_STARTS.iter().any(|start| name.starts_with(start))
-            || ends_with_one(&SECRET_ENDS))
+    secrets::is_secret(&name.to_string_lossy())
 }
 
-/// Key files go by any name, but they all begin alike.
 fn is_private_key(file: &File) -> bool {
     let mut start = [0; 48];
-    file.read_at(&mut start, 0).is_ok()
-        && start.starts_with(b"-----BEGIN ")
-        && memchr::memmem::find(&start, b"PRIVATE KEY").is_some()
+    file.read_at(&mut start, 0).is_ok() && secrets::starts_private_key(&start)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::{Outcome, ReadyTool, Root, fetch, files};
+use super::{Outcome, ReadyTool, Root, fetch, files, shell};
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 const CRASHED: &str = "The tool crashed.";
 
 pub fn built_in() -> Vec<ReadyTool> {
-    files::all().chain([fetch::tool()]).collect()
+    files::all().chain([shell::tool(), fetch::tool()]).collect()
 }
 
 #[derive(Clone)]
