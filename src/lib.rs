@@ -23,6 +23,7 @@ mod rows;
 mod runners;
 mod settings;
 mod tools;
+mod web;
 mod workspace;
 
 pub use api::{
@@ -40,7 +41,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use notice::Notice;
 pub use pipeline::{Estimate, Pipeline, Returns, RunOptions, Step};
 pub use rows::{Format, Rows, read_text};
-/// The crate whose `JsonSchema` a [`Tool`]'s arguments derive.
-pub use schemars;
 pub use settings::{Home, Settings};
 pub use tools::{Tool, ToolOutput};

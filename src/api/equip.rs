@@ -37,13 +37,16 @@ impl Callsheet {
     pub(super) fn servers_for(&self, plan: &Plan) -> Result<BTreeMap<String, McpServer>> {
         let own = self.tools.iter().map(|tool| tool.spec.name.as_str()).chain([AGENT_TOOL]);
         let names = plan.steps.iter().flat_map(|step| &step.tools);
-        let others: Vec<_> = names.filter(|name| own.clone().all(|tool| tool != *name)).collect();
+        let is_own = |name: &String| own.clone().any(|tool| tool == name);
+        let others: Vec<_> =
+            names.filter(|name| !is_own(name) || self.settings.mcp.contains_key(*name)).collect();
         if others.is_empty() {
             return Ok(BTreeMap::new());
         }
         let mut servers = self.settings.mcp.clone();
         if let Some(file) = plan.settings_file.as_ref().filter(|_| self.settings.file.is_none()) {
-            let (settings, path) = (Settings::load(&self.home, Some(&file.path))?, file.path.display());
+            let (settings, path) =
+                (Settings::load(&self.home, Some(&file.path))?, file.path.display());
             if settings.file.as_ref() != Some(file) {
                 return Err(Error::input(format!("{path} has changed since the run began"))
                     .next(format!("if that was your doing, add --config {path}")));

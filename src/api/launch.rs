@@ -49,7 +49,10 @@ impl Callsheet {
     /// Goes on with a run from wherever it stopped, and tries its failed items again. `run` is an
     /// id or the start of one. It keeps the plan and the settings that it began with.
     pub async fn resume(&self, run: &str, wishes: RunOptions) -> Result<Run> {
-        let owner = self.store.own(&self.store.find(run)?)?;
+        self.go_on(self.store.own(&self.store.find(run)?)?, wishes).await
+    }
+
+    pub(super) async fn go_on(&self, owner: Ownership, wishes: RunOptions) -> Result<Run> {
         let file = RunFile::open(&owner.path)?;
         let (plan, (tally, _)) = blocking(move || Ok((file.plan.clone(), file.tally()?))).await?;
         let options = self.options(&plan, tally.options.clone(), wishes)?;

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Callsheet, blocking};
+use super::{Callsheet, Run, blocking};
 use crate::actors::now;
-use crate::control::{self, Request};
+use crate::control::{Line, Request};
 use crate::domain::entry::Fact;
 use crate::domain::flow::Msg;
 use crate::domain::permissions::{Approval, Decision};
 use crate::domain::report::{Report, Status};
 use crate::error::{Error, Result};
 use crate::journal::{Ownership, RunFile, Writer};
+use crate::pipeline::RunOptions;
 
 /// An owner has no socket while it starts, which can take as long as loading a model, or ends.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -39,6 +40,11 @@ pub struct Decided {
     pub is_live: bool,
 }
 
+enum Reached {
+    Live(Line),
+    Free(Ownership),
+}
+
 impl Callsheet {
     /// Answers a run's approvals, and returns once that is on disk.
     pub async fn decide(&self, run: &str, which: &Which, decision: Decision) -> Result<Decided> {
@@ -46,27 +52,45 @@ impl Callsheet {
         let approvals = which.pick(&run, self.stored_report(&run).await?.approvals)?;
         let ids: Vec<String> = approvals.iter().map(|approval| approval.id.clone()).collect();
         let request = Request::Decide { ids: ids.clone(), decision: decision.clone() };
-        let (socket, began) = (self.store.socket(&run), Instant::now());
-        loop {
-            if control::send(&socket, &request).await.unwrap_or(false) {
-                return Ok(Decided { run, approvals, is_live: true });
-            }
-            match self.store.own(&run) {
-                Ok(owner) => {
-                    blocking(move || append(&owner, Msg::Decided { ids, decision })).await?;
-                    return Ok(Decided { run, approvals, is_live: false });
+        let is_live = loop {
+            match self.reach(&run).await? {
+                Reached::Free(owner) => {
+                    break blocking(move || append(&owner, Msg::Decided { ids, decision }))
+                        .await
+                        .map(|()| false)?;
                 }
-                Err(error) if error.kind() != crate::ErrorKind::Input => return Err(error),
-                Err(_) if began.elapsed() > PATIENCE => {
-                    return Err(Error::system(format!(
-                        "run {run} does not answer on {}",
-                        socket.display()
-                    ))
-                    .next("stop its process, and answer again"));
+                Reached::Live(line) => {
+                    if line.send(&request).await {
+                        break true;
+                    }
                 }
-                Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
             }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        };
+        Ok(Decided { run, approvals, is_live })
+    }
+
+    /// As [`Self::resume`], but `None` rather than an error if another process has it going.
+    pub async fn revive(&self, run: &str, wishes: RunOptions) -> Result<Option<Run>> {
+        match self.reach(&self.store.find(run)?).await? {
+            Reached::Free(owner) => self.go_on(owner, wishes).await.map(Some),
+            Reached::Live(_) => Ok(None),
         }
+    }
+
+    async fn reach(&self, run: &str) -> Result<Reached> {
+        let (socket, began) = (self.store.socket(run), Instant::now());
+        while began.elapsed() < PATIENCE {
+            if let Some(owner) = self.store.try_own(run)? {
+                return Ok(Reached::Free(owner));
+            }
+            if let Ok(line) = Line::open(&socket) {
+                return Ok(Reached::Live(line));
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        Err(Error::system(format!("run {run} does not answer on {}", socket.display()))
+            .next("stop its process, and try again"))
     }
 
     /// Waits until no process owns the run, and says where it then stands.
@@ -74,7 +98,9 @@ impl Callsheet {
         let run = self.store.find(run)?;
         loop {
             let (store, id) = (self.store.clone(), run.clone());
-            blocking(move || Ok(store.wait_until_free(&id))).await?;
+            tokio::task::spawn_blocking(move || store.wait_until_free(&id))
+                .await
+                .map_err(Error::system)?;
             match self.stored_report(&run).await? {
                 report if report.status == Status::Running => {}
                 report => return Ok(report),

@@ -10,6 +10,7 @@ use crate::domain::report::{Report, Status};
 use crate::error::{Error, Result};
 use crate::journal::Index;
 use crate::limits::Pricing;
+use crate::process::check_sandbox;
 use crate::runners;
 use crate::workspace::Worktrees;
 
@@ -111,6 +112,12 @@ impl Callsheet {
             Ok(removed)
         })
         .await
+    }
+
+    /// Runs an empty command as the `shell` tool would, and says why if that cannot be done.
+    pub async fn check_sandbox(&self) -> Result<()> {
+        let (home, rules) = (self.home.clone(), self.settings.sandbox.clone());
+        blocking(move || check_sandbox(&home, &rules).map_err(Error::system)).await
     }
 
     /// Pings these models, or if none is named all that the settings mention. Spends nothing.

@@ -99,7 +99,7 @@ pub async fn answer(
         tell(format_args!("{verb} {}", describe::approval_in_brief(approval)));
     }
     if !decided.is_live {
-        background::resume(callsheet, &decided.run, config)?;
+        background::resume(&decided.run, config)?;
     }
     tell(format_args!(" next: callsheet wait {}", decided.run));
     Ok(ExitCode::SUCCESS)

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use callsheet::{Callsheet, Error, Result, Run, Status};
+use callsheet::{Callsheet, Error, Result, RunOptions};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
 use super::signals::Signals;
 use super::terminal;
 
 /// Returns once the run is going, or with the reason why it could not start.
-pub fn resume(callsheet: &Callsheet, run: &str, config: Option<&Path>) -> Result<()> {
+pub fn resume(run: &str, config: Option<&Path>) -> Result<()> {
     let mut command = Command::new(std::env::current_exe().map_err(Error::system)?);
     command.args(["resume", run, "--quiet", "--detached"]);
     command.args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
@@ -23,22 +23,23 @@ pub fn resume(callsheet: &Callsheet, run: &str, config: Option<&Path>) -> Result
         child.stderr.take().map(std::io::read_to_string),
     ]
     .map(|said| said.and_then(Result::ok).unwrap_or_default());
-    // Another answer may have set it going first.
-    let status = || callsheet.open(run)?.report().map(|report| report.status);
-    if id.trim() == run || status()? == Status::Running {
+    if id.trim() == run {
         return Ok(());
     }
     let complaint = complaint.trim().trim_start_matches("error: ");
-    Err(Error::system(format!("the answer is stored, but the run could not go on: {complaint}"))
-        .next(format!("once that is mended, callsheet resume {run}")))
+    Err(Error::system(format!(
+        "the answer is stored, but the run could not go on: {complaint}\n then: callsheet resume {run}"
+    )))
 }
 
 /// The other side: prints the run's id, lets go of its starter, and stays to the end.
-pub async fn stay(start: impl Future<Output = Result<Run>>) -> Result<ExitCode> {
+pub async fn stay(callsheet: &Callsheet, id: &str) -> Result<ExitCode> {
     rustix::process::setsid().map_err(Error::system)?;
     let mut signals = Signals::listen().map_err(Error::system)?;
-    let run = start.await?;
-    terminal::print_line(run.id())?;
+    let run = callsheet.revive(id, RunOptions::default()).await?;
+    terminal::print_line(id)?;
+    // Another answer may have set it going first.
+    let Some(run) = run else { return Ok(ExitCode::SUCCESS) };
     let nowhere = File::create("/dev/null").map_err(Error::system)?;
     dup2_stdout(&nowhere).and_then(|()| dup2_stderr(&nowhere)).map_err(Error::system)?;
     loop {

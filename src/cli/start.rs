@@ -54,8 +54,10 @@ pub async fn resume(
         Some(run) => run,
         None => callsheet.latest_unfinished().await?,
     };
-    let start = callsheet.resume(&run, options(&flags, output));
-    if detached { background::stay(start).await } else { follow(callsheet, start, &flags).await }
+    if detached {
+        return background::stay(callsheet, &run).await;
+    }
+    follow(callsheet, callsheet.resume(&run, options(&flags, output)), &flags).await
 }
 
 pub async fn fork(

@@ -50,6 +50,12 @@ pub async fn doctor(
             if home.config_file.exists() { "" } else { " (not there; `callsheet init` writes it)" };
         print_line(format_args!("settings  {}{missing}", home.config_file.display()))?;
         print_line(format_args!("runs      {}", home.data.join("runs").display()))?;
+        // Most runs have no shell, so this alone is no failure.
+        let shell = callsheet
+            .check_sandbox()
+            .await
+            .map_or_else(|error| error.to_string(), |()| "commands can run".into());
+        print_line(printable(&format!("shell     {shell}")))?;
         for one in &health {
             let verdict = if one.ok { "ok" } else { "FAILED" };
             print_line(printable(&format!("{verdict:<9} {}: {}", one.model, one.detail)))?;

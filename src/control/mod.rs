@@ -67,13 +67,24 @@ impl Drop for Socket {
     }
 }
 
-/// Returns whether the run carried the request out. It does not once it is ending.
-pub async fn send(path: &Path, request: &Request) -> io::Result<bool> {
-    let stream = by_short_path(path, |path| net::UnixStream::connect(path))?;
-    stream.set_nonblocking(true)?;
-    let mut stream = UnixStream::from_std(stream)?;
-    write_line(&mut stream, request).await?;
-    read_line(&mut stream).await
+/// A connection to a live run.
+pub struct Line(UnixStream);
+
+impl Line {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let stream = by_short_path(path, |path| net::UnixStream::connect(path))?;
+        stream.set_nonblocking(true)?;
+        UnixStream::from_std(stream).map(Self)
+    }
+
+    /// Returns whether the run carried the request out. It does not once it is ending.
+    pub async fn send(mut self, request: &Request) -> bool {
+        let exchange = async {
+            write_line(&mut self.0, request).await?;
+            read_line(&mut self.0).await
+        };
+        exchange.await.unwrap_or(false)
+    }
 }
 
 /// A deep folder is reached through a link, which lasts only as long as the call.

@@ -101,20 +101,29 @@ impl Store {
     }
 
     pub fn own(&self, id: &str) -> Result<Ownership> {
+        self.try_own(id)?.ok_or_else(|| {
+            Error::input(format!("run {id} is running in another process"))
+                .next("wait for it to end, or stop that process first")
+        })
+    }
+
+    /// `None` if another process has it.
+    pub fn try_own(&self, id: &str) -> Result<Option<Ownership>> {
         // Not the database itself: closing a second handle on it would drop SQLite's own locks.
         let path = self.file(id, "lock");
         let lock = private_file(&path).map_err(|error| cannot_write(&path, error))?;
         loop {
             match lock.try_lock() {
                 Ok(()) => {
-                    return Ok(Ownership { id: id.to_owned(), path: self.path(id), _lock: lock });
+                    return Ok(Some(Ownership {
+                        id: id.to_owned(),
+                        path: self.path(id),
+                        _lock: lock,
+                    }));
                 }
                 // Someone was only asking whether it is owned.
                 Err(TryLockError::WouldBlock) if !self.is_owned(id) => std::thread::yield_now(),
-                Err(TryLockError::WouldBlock) => {
-                    return Err(Error::input(format!("run {id} is running in another process"))
-                        .next("wait for it to end, or stop that process first"));
-                }
+                Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(cannot_write(&path, error)),
             }
         }

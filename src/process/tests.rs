@@ -1,6 +1,5 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::time::Instant;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -28,7 +27,8 @@ fn sandbox(directory: &Path) -> Sandbox {
         worktree: None,
         home: Home::at(directory.join("state")),
         rules: SandboxRules { enabled: true, ..Default::default() },
-        is_secret: None,
+        hides_secrets: false,
+        settings_file: None,
     }
 }
 
@@ -112,39 +112,4 @@ async fn all_of_a_worktree_is_writable_from_a_folder_in_it() {
         assert!(child.wait().await.unwrap().success());
         assert!(top.path().join("part/here").exists() && top.path().join("above").exists());
     }
-}
-
-#[test]
-#[ignore = "a benchmark"]
-fn what_a_command_costs() {
-    let (runtime, here) = (runtime(), Path::new(env!("CARGO_MANIFEST_DIR")));
-    let median = |run: &dyn Fn()| {
-        let time = |_| (Instant::now(), run()).0.elapsed();
-        let mut times: Vec<_> = (0..201).map(time).collect();
-        times.sort();
-        times[100]
-    };
-    let start = async |enabled, script: &str| {
-        let mut sandbox = Sandbox { is_secret: Some(Box::new(|_| false)), ..sandbox(here) };
-        (sandbox.home, sandbox.rules.enabled) = (Home::at("/no/home"), enabled);
-        sandbox.spawn(script.into(), silent()).await.unwrap()
-    };
-    let run = |enabled| {
-        assert!(
-            runtime.block_on(async { start(enabled, ":").await.wait().await }).unwrap().success()
-        )
-    };
-    for (threads, megabytes) in [(0, 0), (64, 50), (0, 500)] {
-        (0..threads).for_each(|_| drop(thread::spawn(thread::park)));
-        let _ballast = std::hint::black_box(vec![1_u8; megabytes << 20]);
-        let bare = median(&|| drop(sh(":").into_std().status()));
-        let (kept, confined) = (median(&|| run(false)), median(&|| run(true)));
-        println!("{megabytes} MB: bare {bare:.1?}, no sandbox {kept:.1?}, sandbox {confined:.1?}");
-    }
-    let many = futures_util::future::join_all((0..200).map(|_| start(true, "exec sleep 600")));
-    let (children, began) = (runtime.block_on(many), Instant::now());
-    drop(children);
-    let dropped = began.elapsed();
-    drop(runtime);
-    println!("200 commands: dropped in {dropped:.1?}, gone in {:.1?}", began.elapsed());
 }

@@ -129,7 +129,9 @@ impl Settings {
         for path in own.into_iter().chain(extra_file) {
             let text = read_text(path)?;
             layers.push(Layer::toml(&path.display().to_string(), &text)?);
-            let path = extra_file.and_then(|file| file.canonicalize().ok()).filter(|path| path.to_str().is_some());
+            let path = extra_file
+                .and_then(|file| file.canonicalize().ok())
+                .filter(|path| path.to_str().is_some());
             file = path.map(|path| SettingsFile { path, digest: Digest::of([&*text]).to_hex() });
         }
         for (name, value) in std::env::vars_os() {

@@ -48,7 +48,7 @@ impl Root {
         let private = STATE.iter().map(|name| home.data.join(name));
         let private = private
             .chain([home.config_file.clone()])
-.chain(plan.settings_file.iter().map(|file| file.path.clone()))
+            .chain(plan.settings_file.iter().map(|file| file.path.clone()))
             .filter_map(|ours| follow_links(&std::path::absolute(ours).ok()?).ok())
             .filter(|ours| ours.starts_with(&path))
             .collect();

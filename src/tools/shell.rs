@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -103,16 +102,14 @@ fn merged_streams() -> io::Result<(Receiver, Streams)> {
     Ok((Receiver::from_owned_fd(reader.into())?, streams))
 }
 
-fn sandbox(root: &Arc<Root>) -> Sandbox {
-    let asked = root.clone();
-    // What the file tools refuse to read, commands do not see.
-    let is_secret = move |path: &Path| path.to_str().is_some_and(|it| asked.resolve(it).is_err());
+fn sandbox(root: &Root) -> Sandbox {
     Sandbox {
         directory: root.path.clone(),
         worktree: root.worktree.clone(),
         home: root.home.clone(),
         rules: root.plan.sandbox.clone(),
-        is_secret: (!root.limits.allow_secret_files).then(|| Box::new(is_secret) as _),
+        hides_secrets: !root.limits.allow_secret_files,
+        settings_file: root.plan.settings_file.as_ref().map(|file| file.path.clone()),
     }
 }
 

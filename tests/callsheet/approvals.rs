@@ -194,3 +194,14 @@ fn an_answer_is_kept_when_the_run_cannot_go_on() {
     project.run("resume").exits(0);
     assert_eq!(project.read("a.txt"), "text\n");
 }
+
+#[test]
+fn the_settings_file_of_a_run_is_out_of_its_reach() {
+    let server = writers();
+    let project = Project::new(&server);
+    project.write("own.toml", "");
+    project
+        .run("ask own.toml --tools write_file --config own.toml")
+        .exits(0)
+        .prints("callsheet's own");
+}

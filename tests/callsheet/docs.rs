@@ -52,6 +52,9 @@ fn instance_of(schema: &Value) -> Value {
 /// Answers in whatever shape it is asked for.
 fn obliging_project() -> Project {
     let server = Server::start(|call| {
+        if call.body["messages"][0]["content"] == "Write hello.txt" && call.turn() == 0 {
+            return Response::tool("write_file", json!({"path": "hello.txt", "content": "Hello"}));
+        }
         let system = call.body["messages"][0]["content"].as_str().unwrap_or_default();
         let schema = system
             .split_once("JSON Schema:\n")

@@ -55,18 +55,13 @@ fn results(
     serde_json::from_str(&run.out).unwrap()
 }
 
-fn offered(request: &Request) -> Vec<&str> {
-    let tools = request.body["tools"].as_array().into_iter().flatten();
-    tools.map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
-}
-
 #[test]
 fn every_page_of_tools_is_offered_and_the_server_gets_no_key_but_its_own() {
     let model = Server::echo();
     let results = results(&scripted(&model, SCRIPT), &model, "sh", &[("env_vars", json!({}))]);
     assert_eq!(results, ["key= token=my-dummy-token home=home"]);
     let request = &model.calls()[0];
-    assert_eq!(offered(request), ["sh__crash", "sh__env_vars", "sh__hang", "sh__meet"]);
+    assert_eq!(request.tools(), ["sh__crash", "sh__env_vars", "sh__hang", "sh__meet"]);
     assert_eq!(request.body["tools"][0]["function"]["parameters"]["type"], "object");
 }
 
@@ -120,7 +115,7 @@ fn a_server_that_will_not_leave_is_ended_however_the_run_ends() {
     let endings = [
         ("sh", Response::text("done"), 0),
         ("sh", Response::error(400, "no"), 1),
-        ("sh,unknown", Response::hang(), 2),
+        ("sh,sh__unknown", Response::hang(), 2),
         ("sh", Response::hang(), 130),
     ];
     for (tools, reply, code) in endings {
@@ -291,7 +286,7 @@ fn the_real_everything_server_answers_in_every_form() {
 #[ignore = "needs the MCP conformance suite"]
 fn every_conformance_scenario_without_oauth_passes() {
     let model =
-        Server::start(|request| match (&offered(request)[..], &request.said_by("tool")[..]) {
+        Server::start(|request| match (&request.tools()[..], &request.said_by("tool")[..]) {
             ([tool, ..], []) => Response::tool(tool, json!({"a": 2, "b": 3})),
             (_, [result]) if result.starts_with("Error: ") => Response::error(400, result),
             _ => Response::text("done"),
@@ -314,4 +309,24 @@ fn every_conformance_scenario_without_oauth_passes() {
     let manual = std::fs::read_to_string(repository("docs/mcp.md")).unwrap();
     let count = format!("passes {} of the {} client scenarios", ours.len(), all.len());
     assert!(manual.contains(&count), "docs/mcp.md should say that callsheet {count}");
+}
+
+#[test]
+fn a_resume_finds_its_server_in_the_same_settings_file_unless_that_has_changed() {
+    let model = Server::start(|request| match request.turn() {
+        0 => Response::tool("sh__env_vars", json!({})),
+        _ => request.repeat_results(),
+    });
+    let (project, settings) = (
+        Project::new(&model),
+        "[mcp.sh]\ncommand = ['sh', 'server.sh']\nenv.TOKEN = 'dummy-token'",
+    );
+    project.write("server.sh", SCRIPT).write("own.toml", settings);
+    project.run("ask go --tools sh --config own.toml").exits(3).says("sh__env_vars wants approval");
+    project.shell("! grep -r dummy-token $CALLSHEET_HOME").exits(0);
+    project.write("own.toml", settings.replace("server.sh", "other.sh"));
+    project.run("resume").exits(2).says("own.toml has changed");
+    let run = project.write("own.toml", settings).latest_id();
+    project.run(&format!("approve {run}")).exits(0);
+    project.run(&format!("wait {run}")).exits(0).prints("token=dummy-token");
 }

@@ -101,7 +101,9 @@ fn a_signal_to_callsheets_whole_group_reaches_neither_command_nor_keeper() {
             let leader = rustix::process::Pid::from_child(run.child());
             rustix::process::kill_process_group(leader, signal).unwrap();
         };
-        let start = || Alive::start(&bench.project, &format!("setsid {ASK}"));
+        // In a swarm, commands get the grace period to finish.
+        let swarm = format!("setsid callsheet {MAP} --permissions auto --tools shell");
+        let start = || Alive::start(bench.project.rows(1), &swarm);
 
         bench.project.shell("mkfifo go").exits(0);
         bench.script(json!({"command": "exec 4<>go; echo >alive; read line <&4; touch survived"}));

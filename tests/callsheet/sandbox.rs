@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub const ASK: &str = "callsheet ask go --json --permissions auto --tools shell";
-const COMMIT: &str =
+pub const COMMIT: &str =
     "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm first";
 
 /// A project in which `~` holds the working directory, `work`, and callsheet's own folder, `home`.
@@ -54,6 +54,16 @@ impl Bench {
 
     pub fn with(self, name: &str, value: &str) -> Self {
         Self { project: self.project.with(name, value), ..self }
+    }
+
+    pub fn with_rust(mut self) -> Self {
+        for (name, usual) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+            let usual = std::env::home_dir().unwrap().join(usual).display().to_string();
+            self = self.with(name, &std::env::var(name).unwrap_or(usual));
+        }
+        std::env::var("RUSTUP_TOOLCHAIN")
+            .iter()
+            .fold(self, |bench, name| bench.with("RUSTUP_TOOLCHAIN", name))
     }
 
     fn user(&self) -> PathBuf {
@@ -359,14 +369,7 @@ fn works_in_a_project_and_a_worktree(bench: &Bench, command: &str, expected: &st
 
 #[test]
 fn cargo_and_git_work_on_default_settings() {
-    let Some(mut bench) = Bench::sandboxed() else { return };
-    for (name, usual) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
-        let usual = std::env::home_dir().unwrap().join(usual).display().to_string();
-        bench = bench.with(name, &std::env::var(name).unwrap_or(usual));
-    }
-    if let Ok(toolchain) = std::env::var("RUSTUP_TOOLCHAIN") {
-        bench = bench.with("RUSTUP_TOOLCHAIN", &toolchain);
-    }
+    let Some(bench) = Bench::sandboxed().map(Bench::with_rust) else { return };
     // callsheet depends on this crate too, so it has been downloaded.
     let manifest = "[package]\nname = 'small'\nedition = '2021'\n[dependencies]\nstrsim = '0.11'";
     let test = r#"#[test] fn near() { assert_eq!(strsim::levenshtein("a", "b"), 1) }"#;
@@ -376,9 +379,10 @@ fn cargo_and_git_work_on_default_settings() {
 }
 
 #[test]
-#[ignore = "needs pytest on the PATH"]
+#[ignore = "needs pytest in TEST_PROGRAMS"]
 fn pytest_works_on_default_settings() {
-    let Some(bench) = Bench::sandboxed() else { return };
+    let path = ["TEST_PROGRAMS", "PATH"].map(|name| std::env::var(name).unwrap()).join(":");
+    let Some(bench) = Bench::sandboxed().map(|bench| bench.with("PATH", &path)) else { return };
     let test = "import asyncio, multiprocessing\n\
         def test_it(tmp_path):\n    (tmp_path / 'a').write_text('a')\n    \
         asyncio.run(asyncio.sleep(0))\n    multiprocessing.Lock()\n";

@@ -13,7 +13,7 @@ mod seatbelt;
 mod secrets;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 #[cfg(target_os = "linux")]
@@ -40,11 +40,11 @@ pub struct Sandbox {
     pub worktree: Option<PathBuf>,
     pub home: Home,
     pub rules: SandboxRules,
-    /// Picks the files and folders in `directory` to hide. With `None`, none is looked for.
-    pub is_secret: Option<Box<IsSecret>>,
+    /// Whether `.env` and the like in `directory` are hidden.
+    pub hides_secrets: bool,
+    /// The run's extra settings file, which is hidden too.
+    pub settings_file: Option<PathBuf>,
 }
-
-type IsSecret = dyn Fn(&Path) -> bool + Send;
 
 pub struct Streams {
     pub stdin: Stdio,
@@ -87,7 +87,8 @@ pub fn check_sandbox(home: &Home, rules: &SandboxRules) -> Result<(), String> {
         worktree: None,
         home: home.clone(),
         rules: rules.clone(),
-        is_secret: None,
+        hides_secrets: false,
+        settings_file: None,
     };
     let streams = Streams { stdin: Stdio::null(), stdout: Stdio::null(), stderr: Stdio::null() };
     match sandbox.start(":", streams)?.read_status().map_err(cannot_start)? {

@@ -38,7 +38,7 @@ pub struct Policy {
 impl Policy {
     /// Of two rules for one path, the one that is set later holds.
     pub fn new(sandbox: &Sandbox) -> Result<Self, String> {
-        let Sandbox { directory, worktree, home, rules, is_secret } = sandbox;
+        let Sandbox { directory, worktree, home, rules, hides_secrets, settings_file } = sandbox;
         let top = worktree.as_ref().unwrap_or(directory);
         let top = top.canonicalize().map_err(|error| {
             format!("The working directory, {}, cannot be opened: {error}.", top.display())
@@ -66,13 +66,13 @@ impl Policy {
         policy.distrust_links(&readable)?;
 
         let mut hidden = secrets::credentials();
-        if let Some(is_secret) = is_secret {
-            let mut found = secrets::search(directory, is_secret);
+        if *hides_secrets {
+            let mut found = secrets::search(directory);
             // git would print a tracked file anyway, and would report a hidden one as changed.
             repository.iter().for_each(|repository| repository.keep_untracked(&mut found));
             hidden.extend(found);
         }
-        hidden.extend(policy.own_files(home));
+        hidden.extend(policy.own_files(home).into_iter().chain(settings_file.clone()));
         policy.set(&hidden, Access::Hidden);
         policy.keep_in_view(policy.toolchains_in_scratch());
         policy.keep_in_view(repository.iter().map(|found| &found.top));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::IsSecret;
+use crate::domain::secrets::is_secret;
 
 const IN_HOME: &str = ".ssh .gnupg .aws .azure .oci .kube .docker .netrc .git-credentials .npmrc \
     .yarnrc.yml .pypirc .pgpass .my.cnf .s3cfg .boto .vault-token .terraformrc .terraform.d .env \
@@ -23,7 +23,7 @@ const MOVED_BY: &str = "GNUPGHOME KUBECONFIG DOCKER_CONFIG GH_CONFIG_DIR CLAUDE_
     CODEX_HOME AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS XDG_RUNTIME_DIR";
 
 /// How many names the search reads below the top level. Every command pays for it.
-const SEARCH_LIMIT: usize = 250;
+const SEARCH_LIMIT: usize = 1000;
 
 /// The user's and the machine's credentials. Most of these paths will not exist.
 pub fn credentials() -> Vec<PathBuf> {
@@ -44,7 +44,7 @@ pub fn credentials() -> Vec<PathBuf> {
 }
 
 /// The secrets under `top`, searched level by level. Links are not followed.
-pub fn search(top: &Path, is_secret: &IsSecret) -> Vec<PathBuf> {
+pub fn search(top: &Path) -> Vec<PathBuf> {
     let entries = |folder: &Path| {
         let listed = fs::read_dir(folder).into_iter().flatten().flatten();
         listed.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
@@ -55,7 +55,7 @@ pub fn search(top: &Path, is_secret: &IsSecret) -> Vec<PathBuf> {
         if !(kind.is_file() || kind.is_dir() && !is_generated(&path)) {
             continue;
         }
-        if is_secret(&path) {
+        if path.file_name().is_some_and(|name| is_secret(&name.to_string_lossy())) {
             found.push(path);
         } else if kind.is_dir() && names_left > 0 {
             let before = queue.len();

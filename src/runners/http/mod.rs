@@ -22,8 +22,8 @@ use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::plan::Model;
 use crate::error::{Error, Result, with_causes};
 use crate::settings::api_key;
+use crate::web::{CONNECT_TIMEOUT, client_builder, is_loopback};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// No reply is this long, so a server that sends more has gone wrong.
 const MAX_REPLY_BYTES: usize = 128 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -277,16 +277,6 @@ fn client(url: &Url) -> Result<Client, Fault> {
             builder.build().map_err(|error| Fault::new(FaultKind::Fatal, with_causes(&error)))?;
         Ok(client.get_or_init(|| built).clone())
     })
-}
-
-pub fn client_builder() -> reqwest::ClientBuilder {
-    let agent = concat!("callsheet/", env!("CARGO_PKG_VERSION"));
-    Client::builder().user_agent(agent).connect_timeout(CONNECT_TIMEOUT)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
 /// As much of a body as arrives.

@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 use super::read_json;
 use crate::error::{Error, Result, with_causes};
 use crate::notice::{Notice, Notifier};
-use crate::runners::http::client_builder;
 use crate::settings::variable;
+use crate::web::client_builder;
 
 const SHARD_LIST: &str = "model.safetensors.index.json";
 

@@ -9,6 +9,7 @@ use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use crate::domain::tooling::FetchRules;
+use crate::web::is_loopback;
 
 const NOT_PUBLIC: [&str; 23] = [
     "0.0.0.0/8",        // unspecified
@@ -56,7 +57,7 @@ pub fn check(url: &Url, rules: &FetchRules) -> Result<Reach, String> {
         return Err("A URL with a user name or a password cannot be fetched.".into());
     }
     if rules.allow_private {
-        return Ok(if is_this_machine(url) { Reach::Direct } else { Reach::Anywhere });
+        return Ok(if is_loopback(url) { Reach::Direct } else { Reach::Anywhere });
     }
     let host = url.host_str().unwrap_or_default();
     let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
@@ -66,10 +67,6 @@ pub fn check(url: &Url, rules: &FetchRules) -> Result<Reach, String> {
         Some(address) if !is_public(address) => Err(refusal(host)),
         _ => Ok(Reach::Public),
     }
-}
-
-pub fn is_this_machine(url: &Url) -> bool {
-    url.host_str() == Some("localhost") || literal(url).is_some_and(|address| address.is_loopback())
 }
 
 /// The parser has already turned spellings such as `0x7f.1` into the usual one.

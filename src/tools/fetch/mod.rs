@@ -17,7 +17,7 @@ use super::{Action, Outcome, ReadyTool, Root, arguments, spec};
 use crate::domain::text::{Json, abridge};
 use crate::domain::tooling::{Effect, FetchRules};
 use crate::error::with_causes;
-pub(super) use address::is_this_machine;
+use crate::web::client_builder;
 use address::{PublicOnly, Reach};
 
 const MAX_REDIRECTS: usize = 10;
@@ -91,8 +91,7 @@ fn url_in(json: &Json) -> Result<Url, String> {
 }
 
 async fn client(reach: Reach) -> Result<Client, String> {
-    let builder = Client::builder()
-        .user_agent(concat!("callsheet/", env!("CARGO_PKG_VERSION")))
+    let builder = client_builder()
         .redirect(redirect::Policy::none())
         // Arbiters share the client, but a connection lives on the one that made it.
         .pool_max_idle_per_host(0);

@@ -22,7 +22,7 @@ use super::client::Client;
 use super::program::Program;
 use crate::error::with_causes;
 use crate::settings::McpServer;
-use crate::tools::fetch::is_this_machine;
+use crate::web::{client_builder, is_loopback};
 
 const MAX_HTTP_CALLS_AT_ONCE: usize = 256;
 /// At taking up a reply whose stream broke off.
@@ -115,8 +115,8 @@ fn http(
         config.custom_headers.insert(name, value);
     }
     // A redirect would carry the headers to wherever it points.
-    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let client = if is_this_machine(url) { client.no_proxy() } else { client };
+    let client = client_builder().redirect(reqwest::redirect::Policy::none());
+    let client = if is_loopback(url) { client.no_proxy() } else { client };
     let client = client.build().map_err(|error| with_causes(&error))?;
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
