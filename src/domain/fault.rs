@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::money::{Usage, Usd};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub kind: FaultKind,
@@ -13,6 +15,15 @@ pub struct Fault {
     pub retry_after: Option<Duration>,
     /// The model may have done some work, so the call may have cost money.
     pub maybe_billed: bool,
+    /// What it is known to have used, as an outside agent does before it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spent: Option<Box<Spent>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub usage: Option<Usage>,
+    pub cost: Option<Usd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,13 +45,29 @@ pub enum FaultKind {
     Fatal,
     /// The budget cannot cover the call.
     OverBudget,
+    /// The outside agent no longer has the session that it was to continue.
+    SessionLost,
+    /// The outside agent has used up its slice of the budget, and can go on with another.
+    SliceSpent,
+    /// The outside agent was stopped, because its request waits for a person who is not there.
+    Deferred,
     /// We called it off, because the run is stopping.
     Withdrawn,
 }
 
 impl Fault {
     pub fn new(kind: FaultKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), retry_after: None, maybe_billed: false }
+        Self {
+            kind,
+            message: message.to_string(),
+            retry_after: None,
+            maybe_billed: false,
+            spent: None,
+        }
+    }
+
+    pub fn having_spent(self, spent: Spent) -> Self {
+        Self { spent: Some(Box::new(spent)), ..self }
     }
 
     pub fn billed(self) -> Self {

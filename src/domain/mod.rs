@@ -13,6 +13,7 @@ pub mod flow;
 pub mod ids;
 pub mod ledger;
 pub mod money;
+pub mod outside;
 pub mod permissions;
 pub mod plan;
 pub mod replay;

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::delegation::Delegation;
 use super::flow::Options;
 use super::money::Rates;
+use super::outside::Program;
 use super::tooling::{Effect, FetchRules, SandboxRules, ToolLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +113,8 @@ pub struct Model {
     /// What the provider calls it.
     pub id: String,
     pub endpoint: Option<Endpoint>,
+    /// For an outside agent.
+    pub program: Option<Program>,
     /// Which weights, for a model that runs in this process.
     pub revision: Option<String>,
     pub params: Map<String, Value>,
@@ -121,13 +124,22 @@ pub struct Model {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Api {
     Openai,
     /// OpenAI's protocol, from a server that cuts long prompts without saying so.
     Ollama,
+    /// OpenAI's Responses API.
+    Responses,
     Anthropic,
     Local,
+    /// A runner of the calling program's own.
+    Custom,
+    ClaudeCode,
+    Codex,
+    Aider,
+    Acp,
+    Subprocess,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ mod http;
 #[cfg(feature = "local")]
 mod local;
 mod openai;
+pub mod outside;
+mod responses;
 #[cfg(test)]
 mod stream_tests;
 
@@ -21,6 +23,7 @@ use crate::domain::conversation::{Message, Reply, ToolCall};
 use crate::domain::event::EventKind;
 use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::ids::TurnId;
+use crate::domain::money::Usd;
 use crate::domain::plan::{Api, Model};
 use crate::domain::shape::Shape;
 use crate::domain::text::{Json, Text, abridge};
@@ -43,6 +46,11 @@ pub trait TurnRunner: Send + Sync {
         deltas: Deltas<'a>,
     ) -> BoxFuture<'a, TurnResult>;
 
+    /// For an outside agent that can be given a spending limit: the most by which it can pass that.
+    fn overshoot(&self, _request: &TurnRequest) -> Option<Usd> {
+        None
+    }
+
     /// Which weights it loaded, if it loads any.
     fn revision(&self) -> Option<&str> {
         None
@@ -57,6 +65,8 @@ pub struct TurnRequest {
     pub tools: Arc<[Arc<ToolSpec>]>,
     pub shape: Option<Arc<Shape>>,
     pub max_output_tokens: Option<u32>,
+    /// For an outside agent, which gets this instead of `system`, `messages` and `tools`.
+    pub outside: Option<Box<outside::Turn>>,
 }
 
 /// Where pieces of a reply go as they arrive. `None` when nobody is listening.
@@ -91,6 +101,14 @@ pub async fn build(
             openai::Runner::new(model, idle).map(|runner| Arc::new(runner) as _)
         }
         Api::Anthropic => anthropic::Runner::new(model, idle).map(|runner| Arc::new(runner) as _),
+        Api::Responses => responses::build(model, idle),
+        Api::ClaudeCode => outside::claude_code::build(model, idle),
+        Api::Codex => outside::codex::build(model, idle),
+        Api::Aider => outside::aider::build(model, idle),
+        Api::Acp => outside::acp::build(model, idle),
+        Api::Subprocess => outside::subprocess::build(model, idle),
+        Api::Custom => Err(Error::input("it is a runner of the program that started the run")
+            .next("resume it from that program")),
         #[cfg(feature = "local")]
         Api::Local => {
             local::Runner::load(model, idle, notifier).await.map(|runner| Arc::new(runner) as _)

@@ -12,6 +12,7 @@ use super::Settings;
 use super::values::{Dollars, Positive};
 use crate::domain::ids::Digest;
 use crate::domain::money::Rates;
+use crate::domain::outside::Program;
 use crate::domain::plan::{Api, Endpoint, Model, Pairing, Price};
 use crate::error::{Error, Result, unknown};
 
@@ -36,6 +37,10 @@ pub struct NamedModel {
     #[serde(default)]
     params: Map<String, Value>,
     price: Option<PriceSettings>,
+    #[serde(default)]
+    command: Vec<String>,
+    #[serde(default)]
+    args: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -57,6 +62,8 @@ pub struct Provider {
     api_key_env: Option<String>,
     prices: Option<String>,
     output_limit_field: Option<String>,
+    #[serde(default)]
+    is_program: bool,
 }
 
 impl Settings {
@@ -75,7 +82,9 @@ impl Settings {
                 model: Some(id.into()),
                 ..Default::default()
             },
-            (None, None) if name == "local" => {
+            (None, None)
+                if name == "local" || self.providers.get(name).is_some_and(|it| it.is_program) =>
+            {
                 NamedModel { provider: name.into(), ..Default::default() }
             }
             (None, None) => return Err(self.unknown_model(name)),
@@ -88,7 +97,10 @@ impl Settings {
     pub(crate) fn models_for_children(&self) -> Result<Vec<Model>> {
         let mut models = BTreeMap::new();
         for model in self.named_models().filter_map(|name| self.resolve(name, &Map::new()).ok()) {
-            models.extend((model.api != Api::Local).then(|| (model.name.clone(), model)));
+            models.extend(
+                (model.api != Api::Local && model.program.is_none())
+                    .then(|| (model.name.clone(), model)),
+            );
         }
         for (name, kind) in &self.agent.types {
             let model = kind.model.as_ref().map(|model| self.resolve(model, &Map::new()));
@@ -100,7 +112,10 @@ impl Settings {
     }
 
     fn unknown_model(&self, name: &str) -> Error {
-        let providers = self.providers.keys().map(|provider| format!("{provider}/MODEL"));
+        let form = |(name, provider): (&String, &Provider)| {
+            if provider.is_program { name.clone() } else { format!("{name}/MODEL") }
+        };
+        let providers = self.providers.iter().map(form);
         let forms: Vec<String> = providers.chain(["local".into()]).collect();
         unknown("model", name, self.named_models().chain(forms.iter().map(String::as_str)))
     }
@@ -111,6 +126,7 @@ impl Settings {
             api: Api::Local,
             id: named.model.clone().unwrap_or_default(),
             endpoint: None,
+            program: None,
             revision: None,
             params: named.params.clone(),
             max_output_tokens: named.max_output_tokens.map(|limit| limit.0),
@@ -141,21 +157,34 @@ impl Settings {
             let known = self.providers.keys().map(String::as_str).chain(["local"]);
             return Err(unknown("provider", &named.provider, known));
         };
+        model.api = provider.api;
+        let own_price = named.price.map(|price| Price::Flat(price.rates(provider.api)));
+        if provider.is_program {
+            let NamedModel { command, args, base_url, api_key_env, .. } = named;
+            let base_url = base_url.map(|url| provider.parse_url(&url)).transpose()?;
+            let base_url = base_url.map(|url| url.as_str().trim_end_matches('/').to_owned());
+            model.program = Some(Program { command, args, base_url, api_key_env });
+            let listed = provider.prices.clone().filter(|_| !model.id.is_empty());
+            model.price = own_price.or(listed.map(|provider| Price::Listed { provider }));
+            return Ok(model);
+        }
+        if !(named.command.is_empty() && named.args.is_empty()) {
+            return Err(
+                Error::input("`command` and `args` are for outside agents").next("leave them out")
+            );
+        }
         if model.id.is_empty() {
             let example =
                 format!("write `{}/MODEL`, or set `model` in its settings", named.provider);
             return Err(Error::input("it names a provider but no model").next(example));
         }
-        model.api = provider.api;
         model.endpoint = Some(provider.endpoint(&named)?);
-        model.price = named.price.map(|price| Price::Flat(price.rates(provider.api))).or(
-            match provider.prices.as_deref() {
-                // Ollama's cloud models are the provider's only ones that cost something.
-                Some("free") if model.id.ends_with("cloud") => None,
-                Some("free") => Some(Price::Flat(Rates::default())),
-                listed => listed.map(|provider| Price::Listed { provider: provider.into() }),
-            },
-        );
+        model.price = own_price.or(match provider.prices.as_deref() {
+            // Ollama's cloud models are the provider's only ones that cost something.
+            Some("free") if model.id.ends_with("cloud") => None,
+            Some("free") => Some(Price::Flat(Rates::default())),
+            listed => listed.map(|provider| Price::Listed { provider: provider.into() }),
+        });
         Ok(model)
     }
 }

@@ -5,6 +5,7 @@
 mod approvals;
 mod ask;
 mod budget;
+mod conformance;
 mod docs;
 mod events;
 mod fetch;

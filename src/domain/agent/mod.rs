@@ -341,10 +341,11 @@ impl Agent {
         let first = match self.model().api {
             _ if self.model().max_output_tokens.is_some() => return None,
             Api::Local => return None,
+            _ if self.model().program.is_some() => return None,
             _ if self.metering == Metering::Capped => 0,
             // This API takes no call without a limit.
             Api::Anthropic => 1,
-            Api::Openai | Api::Ollama => return None,
+            _ => return None,
         };
         let current = (first + self.cut_offs).min(OUTPUT_LIMITS.len() - 1);
         OUTPUT_LIMITS.get(current + more).copied()

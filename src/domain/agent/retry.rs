@@ -14,7 +14,10 @@ impl Agent {
             FaultKind::Withdrawn => self.end(Ending::Stopped(None)),
             FaultKind::OverBudget => self.pause(Lack::Money, fault.message),
             FaultKind::Fatal => self.give_up_on_model(fault.message),
-            FaultKind::Rejected => self.fail(fault.message),
+            FaultKind::Rejected
+            | FaultKind::SessionLost
+            | FaultKind::SliceSpent
+            | FaultKind::Deferred => self.fail(fault.message),
             FaultKind::Denied => self.blame(fault.message, others_succeeded),
             FaultKind::Overflow => self.on_overflow(fault.message),
             FaultKind::Throttled | FaultKind::Passing | FaultKind::Unreachable => {

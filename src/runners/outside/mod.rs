@@ -1,0 +1,58 @@
+//! Outside agents: programs that bring their own tools, and take a whole turn at a time.
+
+pub mod acp;
+pub mod aider;
+pub mod claude_code;
+pub mod codex;
+mod launch;
+pub mod subprocess;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::domain::conversation::{ToolCall, ToolResult};
+use crate::domain::money::Usd;
+use crate::domain::outside::{BackendSession, Briefing};
+use crate::domain::permissions::Permissions;
+use crate::domain::tooling::Effect;
+
+#[derive(Clone)]
+pub struct Turn {
+    pub briefing: Briefing,
+    /// Where the program works.
+    pub dir: PathBuf,
+    /// For picking the program's own mode. Single calls are for [`Host::permit`] to judge.
+    pub permissions: Permissions,
+    /// Under a budget: the most that it may be told to spend in this turn.
+    pub limit: Option<Usd>,
+    pub host: Arc<dyn Host>,
+}
+
+/// The agent whose turn it is. What it is told goes into the journal.
+pub trait Host: Send + Sync {
+    /// Call it as soon as the id is known, so that a crash can continue the session, and again
+    /// whenever `carry` changes.
+    fn session_is(&self, session: BackendSession);
+
+    fn tool_started(&self, call: ToolCall);
+
+    fn tool_finished(&self, result: ToolResult);
+
+    /// Applies the run's permissions, asking a person if need be, which can take hours. `what` is
+    /// all that they see. It also tells the request apart, so it must be the same when the program
+    /// asks for the same thing again in a later turn.
+    fn permit(&self, tool: &str, effect: Effect, what: String) -> BoxFuture<'_, Permit>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Permit {
+    Allow,
+    /// With what the program's model should be told.
+    Deny(String),
+    /// Nobody is there to answer now. Refuse the call, end the turn in good order without another
+    /// model call, and return [`FaultKind::Deferred`](crate::domain::fault::FaultKind) with what it
+    /// spent. Once there is an answer, the session is continued.
+    Later,
+}
