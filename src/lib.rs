@@ -27,19 +27,27 @@ mod web;
 mod workspace;
 
 pub use api::{
-    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, StoredRun,
-    Sweep, Which,
+    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope,
+    StoredRun, Sweep, Which,
 };
 pub use domain::agent::Lack;
+pub use domain::checks::Check;
+pub use domain::conversation::{Message, Reply, Stop, ToolCall, ToolResult};
 pub use domain::event::{EventKind, RunEvent};
+pub use domain::fault::{Fault, FaultKind};
+pub use domain::memory::{Percept, Producer};
 pub use domain::money::{Usage, Usd};
 pub use domain::permissions::{Approval, Decision, Permissions};
 pub use domain::plan::Command;
-pub use domain::report::{Cost, ItemStatus, Items, Record, Report, Status};
-pub use domain::text::Json;
+pub use domain::report::{Cost, ItemStatus, Items, Record, Report, Rung, Status};
+pub use domain::text::{Json, Text};
+pub use domain::tooling::ToolSpec;
 pub use error::{Error, ErrorKind, Result};
+pub use futures_util::future::BoxFuture;
+pub use journal::SessionInfo;
 pub use notice::Notice;
 pub use pipeline::{Estimate, Pipeline, Returns, RunOptions, Step};
 pub use rows::{Format, Rows, read_text};
+pub use runners::{Deltas, TurnRequest, TurnResult, TurnRunner};
 pub use settings::{Home, Settings};
 pub use tools::{Tool, ToolOutput};

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use actix::Addr;
 use tokio::sync::oneshot;
 
-use super::Run;
 use super::engine::{Effects, Inbox};
 use super::supervisor::{Call, Supervisor};
-use crate::domain::agent::{self, Agent};
+use super::{Run, router};
+use crate::domain::agent::{self, Agent, Beginning, Opening};
+use crate::domain::checks::Checks;
 use crate::domain::entry::Fact;
 use crate::domain::flow::{Cmd, Flow, Msg};
 use crate::domain::ids::AgentId;
 use crate::domain::replay::fold_agent;
 use crate::domain::report::Verdict;
+use crate::domain::routing::{Cause, Question};
 use crate::domain::template::Prompts;
 use crate::domain::text::Text;
 use crate::engine::{DriveExit, OnCancel};
@@ -36,6 +38,8 @@ pub(super) struct FlowEffects {
     /// Whether agents may have a past in the journal.
     pub resuming: bool,
     pub step: Option<OpenStep>,
+    /// What a person's turn begins with, if it has not begun.
+    pub opening: Option<Arc<Opening>>,
     pub done: Option<oneshot::Sender<Result<Verdict>>>,
 }
 
@@ -45,6 +49,7 @@ pub(super) struct OpenStep {
     /// The index to read on from.
     cursor: u64,
     index: Option<Index>,
+    rechecks: bool,
 }
 
 impl Effects for FlowEffects {
@@ -58,8 +63,13 @@ impl Effects for FlowEffects {
         match cmd {
             Cmd::Open { step } => {
                 let prompts = self.run.steps[step].job.prompts()?;
-                self.step =
-                    Some(OpenStep { prompts, rows: VecDeque::new(), cursor: 0, index: None });
+                self.step = Some(OpenStep {
+                    prompts,
+                    rows: VecDeque::new(),
+                    cursor: 0,
+                    index: None,
+                    rechecks: false,
+                });
                 let items = self
                     .run
                     .journal
@@ -115,11 +125,21 @@ impl FlowEffects {
             let mut index = Index::open(&self.store)?;
             open.index = index.gather_answers(key, &self.file.id)?.then_some(index);
         }
-        let Some(index) = &mut open.index else { return Ok((Vec::new(), None)) };
+        // An answer that has to pass a check again needs an agent, and is looked up as that starts.
+        let rechecks =
+            self.run.steps[step].job.checks.as_ref().is_some_and(Checks::any_may_have_changed);
+        let Some(index) = open.index.as_mut().filter(|_| !rechecks) else {
+            open.rechecks = open.index.is_some();
+            return Ok((Vec::new(), None));
+        };
         let rows = self.file.pending_rows(step, from, SEARCH_BATCH)?;
         let next = rows.get(SEARCH_BATCH - 1).map(|last| last.item.index + 1);
-        let finished =
-            |(row, outcome): (Row, _)| Msg::Finished { item: row.item, outcome, reused: true };
+        let finished = |(row, outcome): (Row, _)| Msg::Finished {
+            item: row.item,
+            outcome,
+            reused: true,
+            rechecked: false,
+        };
         Ok((index.answers(key, rows)?.into_iter().map(finished).collect(), next))
     }
 
@@ -130,21 +150,37 @@ impl FlowEffects {
         if open.rows.is_empty() {
             open.rows = self.file.pending_rows(step, open.cursor, READ_AHEAD)?.into();
         }
-        let Row { item, value, .. } = open.rows.pop_front().ok_or_else(missing)?;
+        let row = open.rows.pop_front().ok_or_else(missing)?;
+        let (item, run) = (row.item.clone(), &self.run);
         open.cursor = item.index + 1;
 
-        let (job, index, metering) = (&self.run.steps[step].job, item.index, self.run.metering);
+        let (job, index, metering) = (&run.steps[step].job, item.index, run.metering);
         let past = if self.resuming { self.file.history(&item.agent)? } else { Vec::new() };
         let start = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
-            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metering })
+            let is_fork = run.has_inherited(&past);
+            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metering, is_fork })
         } else {
-            let rendered = open.prompts.render(&value, index)?;
-            let system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
-            let prompt = Text::new(&rendered.prompt);
-            (
-                Agent::new(job.clone()),
-                agent::Msg::Started { index, prompt, system, metering, brief: None, task: 0 },
-            )
+            let rendered = open.prompts.render(&row.value, index)?;
+            let mut beginning = Beginning::new(index, Text::new(&rendered.prompt), metering);
+            beginning.system = rendered.system.and_then(|own| job.system_prompt(Some(&own)));
+            beginning.item =
+                job.checks.as_ref().filter(|all| all.use_the_row()).map(|_| row.value.clone());
+            beginning.opening = self.opening.take();
+            if job.step.ladder.len() > 1 && beginning.opening.is_none() {
+                let question = Question {
+                    cause: Cause::NewItem,
+                    from: 0,
+                    open: (0..job.step.ladder.len()).collect(),
+                };
+                beginning.verdict = router::verdict(run, job, &question);
+            }
+            if let (Some(earlier), Some(key), true) =
+                (&mut open.index, &job.step.reuse_key, open.rechecks)
+            {
+                beginning.reused =
+                    earlier.answers(key, vec![row])?.pop().map(|(_, outcome)| outcome);
+            }
+            (Agent::new(job.clone()), agent::Msg::Started(Box::new(beginning)))
         };
         self.supervisor.do_send(Call::SpawnItem { item, start: Box::new(start) });
         Ok(())

@@ -6,6 +6,7 @@
 mod commits;
 mod engine;
 mod flow;
+mod host;
 mod progress;
 mod router;
 mod runner;
@@ -15,6 +16,7 @@ mod subagent;
 mod supervisor;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Instant, SystemTime};
 
 pub use session::{Live, Sitting};
@@ -23,9 +25,12 @@ use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::agent::{Job, Metering};
+use crate::domain::entry::Entry;
 use crate::domain::event::RunEvent;
 use crate::domain::flow::Options;
 use crate::domain::ids::Seq;
+use crate::domain::permissions::{Permissions, Ruling};
+use crate::domain::tooling::Effect;
 use crate::engine::{Tick, Timestamp};
 use crate::journal::{Committed, Journal};
 use crate::limits::{Budget, Gate, Pricing};
@@ -42,6 +47,10 @@ struct Run {
     steps: Vec<Equipment>,
     /// As the sitting began.
     options: Options,
+    /// How many agents can be at work at once.
+    agents: usize,
+    /// Where it became a fork, if it is one.
+    forked_at: Option<Seq>,
     worktrees: Worktrees,
     metering: Metering,
     budget: Budget,
@@ -62,6 +71,8 @@ pub struct Backend {
     pub runner: Arc<dyn TurnRunner>,
     pub gate: Arc<Gate>,
     pub pricing: Option<Pricing>,
+    /// Rows pass it over, until a probe finds it up.
+    pub is_down: AtomicBool,
 }
 
 /// How subscribers learn that there is news. Stored events they then read from the run file, at
@@ -84,6 +95,27 @@ impl Feed {
 }
 
 impl Run {
+    fn ruling(&self, job: &Job, effect: Effect, tool: &str) -> Ruling {
+        let is_denied =
+            || self.journal.approvals(|all| all.standing(tool).is_some_and(|it| !it.allow));
+        match self.options.permissions.min(job.ceiling()).rule(effect, job.is_in_worktree()) {
+            // A worktree is no way round a standing denial.
+            Ruling::Allow
+                if job.is_in_worktree()
+                    && self.options.permissions == Permissions::Ask
+                    && is_denied() =>
+            {
+                Ruling::Ask
+            }
+            ruling => ruling,
+        }
+    }
+
+    /// Whether the last of an agent's `past` was another run's doing.
+    fn has_inherited(&self, past: &[Entry]) -> bool {
+        past.last().zip(self.forked_at).is_some_and(|(last, fork)| last.seq < fork)
+    }
+
     fn tick(&self) -> Tick {
         Tick { at: now(), uptime: self.began.elapsed() }
     }

@@ -1,7 +1,8 @@
 //! Carries out model calls: money from the budget, a place at the gate, then the back end.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use actix::{Actor, Addr, Context, Handler, Message};
@@ -11,14 +12,17 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::engine::Inbox;
+use super::host::AgentHost;
 use super::progress::Gist;
 use super::supervisor::{self, Supervisor};
 use super::{Backend, Run};
-use crate::domain::agent::{CallRecord, Msg};
-use crate::domain::event::RunEvent;
-use crate::domain::fault::{Fault, FaultKind};
+use crate::domain::agent::{CallRecord, Failover, Metering, Msg, Purpose};
+use crate::domain::event::{EventKind, RunEvent};
+use crate::domain::fault::{Fault, FaultKind, Spent};
 use crate::domain::ids::AgentId;
 use crate::domain::money::Usd;
+use crate::domain::tags::TagFilter;
+use crate::domain::text::Text;
 use crate::limits::Hold;
 use crate::runners::{TurnRequest, TurnResult};
 
@@ -42,6 +46,10 @@ pub(super) struct Attempt {
     pub relay: Option<Addr<Supervisor>>,
     pub record: CallRecord,
     pub request: TurnRequest,
+    /// Set if tags are to be taken out of the reply.
+    pub nonce: Option<String>,
+    /// For an outside agent.
+    pub host: Option<Arc<AgentHost>>,
     pub backoff: Option<Duration>,
     /// When this call was first sent. Its retries share it.
     pub first_sent: Arc<OnceLock<Instant>>,
@@ -82,9 +90,15 @@ impl RunnerActor {
         if let Some(mut hold) = hold {
             hold.cost = match &result {
                 Ok(reply) => reply.cost,
+                Err(Fault { spent: Some(spent), .. }) => spent.cost,
                 Err(fault) => (!fault.maybe_billed).then_some(Usd::ZERO),
             };
-            hold.overshoot = attempt.record.overshoot;
+            // With no limit there was no true worst case to pass.
+            let is_bounded = attempt.request.max_output_tokens.is_some()
+                || attempt.request.outside.as_ref().is_some_and(|turn| turn.limit.is_some());
+            hold.overshoot =
+                hold.cost.filter(|_| is_bounded).map_or(Usd::ZERO, |cost| cost - hold.worst_case);
+            attempt.record.overshoot = hold.overshoot;
         }
         let (call, gate) = (attempt.record, &self.backend.gate);
         attempt.reply_to.post(match result {
@@ -95,9 +109,24 @@ impl RunnerActor {
                     FaultKind::Throttled => gate.answered_since(asked),
                     _ => attempt.first_sent.get().is_some_and(|&then| gate.served_newer_than(then)),
                 };
-                Msg::CallFailed { call, fault, others_succeeded }
+                let failover = self.failover(&fault);
+                Msg::CallFailed { call, fault, others_succeeded, failover }
             }
         });
+    }
+
+    /// A person is not kept waiting for a server that is not there. Rows move only if told to.
+    fn failover(&self, fault: &Fault) -> Option<Failover> {
+        let is_batch = self.run.steps[0].job.is_batch();
+        let is_plain = match is_batch {
+            true => self.backend.is_down.load(Relaxed),
+            false => fault.kind == FaultKind::Unreachable,
+        };
+        (!is_batch || self.run.options.failover).then_some(if is_plain {
+            Failover::Now
+        } else {
+            Failover::AfterRetries
+        })
     }
 
     async fn call<'a>(
@@ -112,10 +141,9 @@ impl RunnerActor {
                 tokio::time::sleep(wait).await;
             }
             // Money first, so that the gate has the last word on when the call goes out.
-            let (mut worst_case, proceed) = (None, attempt.proceed.take());
+            let proceed = attempt.proceed.take();
             if proceed.is_some() {
-                let worst = *worst_case.insert(backend.worst_case(&attempt.request));
-                *hold = Some(run.budget.reserve(worst).await?);
+                *hold = Some(self.reserve(&mut attempt.request).await?);
             }
             let pass = backend.gate.enter().await;
             if let Some((proceed, &Hold { held, .. })) = proceed.zip(hold.as_ref()) {
@@ -123,38 +151,84 @@ impl RunnerActor {
                 attempt.reply_to.post(Msg::Reserved { turn: attempt.record.turn, held });
                 proceed.await.map_err(|_| withdrawn())?;
             }
-            Ok((pass, worst_case))
+            Ok(pass)
         };
-        let (pass, worst_case) =
+        let pass =
             run.closing.run_until_cancelled(Box::pin(admission)).await.ok_or_else(withdrawn)??;
         let (at, _) = (SystemTime::now(), attempt.first_sent.set(Instant::now()));
 
         let (agent, gist) = (&attempt.agent, Gist::default());
-        let show = |delta| match &attempt.relay {
-            None => run.feed.show(RunEvent::unstored(&run.id, Some(agent.to_string()), delta)),
-            Some(relay) => {
-                if let Some(progress) = gist.note(&delta, Instant::now().into_std()) {
-                    relay.do_send(supervisor::Call::Progress(agent.clone(), progress));
+        let tags = attempt.nonce.as_deref().map(|nonce| Mutex::new(TagFilter::new(nonce)));
+        let show = |mut delta: EventKind| {
+            if let (EventKind::Text { delta }, Some(Ok(mut tags))) =
+                (&mut delta, tags.as_ref().map(Mutex::lock))
+            {
+                *delta = tags.push(delta);
+                if delta.is_empty() {
+                    return;
+                }
+            }
+            match &attempt.relay {
+                None => run.feed.show(RunEvent::unstored(&run.id, Some(agent.to_string()), delta)),
+                Some(relay) => {
+                    if let Some(progress) = gist.note(&delta, Instant::now().into_std()) {
+                        relay.do_send(supervisor::Call::Progress(agent.clone(), progress));
+                    }
                 }
             }
         };
-        let deltas = (run.feed.is_watched() && !attempt.record.summary).then_some(&show as _);
+        let is_aside = attempt.record.summary
+            || attempt.record.purpose.is_some_and(|it| it != Purpose::Subagent);
+        let deltas = (run.feed.is_watched() && !is_aside).then_some(&show as _);
         *sent = true;
-        let mut result = backend.runner.execute(&attempt.request, deltas).await;
-        match &mut result {
-            Ok(reply) => {
-                reply.cost =
-                    reply.cost.or_else(|| backend.pricing.as_ref()?.cost_of(reply.usage, at));
-                // With no output limit there was no true worst case to pass.
-                let bound = worst_case.filter(|_| attempt.request.max_output_tokens.is_some());
-                attempt.record.overshoot =
-                    reply.cost.zip(bound).map_or(Usd::ZERO, |(cost, bound)| cost - bound);
-                pass.succeeded();
-            }
+        let result = backend.runner.execute(&attempt.request, deltas).await;
+        match &result {
+            Ok(_) => pass.succeeded(),
             Err(fault) if fault.kind == FaultKind::Throttled => pass.throttled(fault.retry_after),
             Err(_) => {}
         }
-        result
+        self.finish(attempt, result, at)
+    }
+
+    /// An outside agent is given a slice, and told to stop short of its end.
+    async fn reserve(&self, request: &mut TurnRequest) -> Result<Hold<'_>, Fault> {
+        let is_capped = self.run.metering == Metering::Capped;
+        let Some(overshoot) = self.backend.runner.overshoot(request).filter(|_| is_capped) else {
+            return self.run.budget.reserve(self.backend.worst_case(request), None).await;
+        };
+        // At most half, since a crash leaves the whole slice counted.
+        let shares = self.run.agents.max(2) as u64;
+        let hold =
+            self.run.budget.reserve(overshoot + overshoot.scaled(1, 4), Some(shares)).await?;
+        request.outside.iter_mut().for_each(|turn| turn.limit = Some(hold.worst_case - overshoot));
+        Ok(hold)
+    }
+
+    /// Prices what a call sent `at` this time has used, and takes the tags out of its reply.
+    fn finish(&self, attempt: &Attempt, result: TurnResult, at: SystemTime) -> TurnResult {
+        let price = |usage| self.backend.pricing.as_ref()?.cost_of(usage, at);
+        let is_deferred = attempt.host.as_ref().is_some_and(|host| host.is_deferred.load(Relaxed));
+        let mut fault = match result {
+            Ok(mut reply) if !is_deferred => {
+                reply.cost = reply.cost.or_else(|| price(reply.usage));
+                if let Some(nonce) =
+                    attempt.nonce.as_ref().filter(|_| reply.text.quoted().contains("<callsheet:"))
+                {
+                    let (text, tags) = TagFilter::strip(nonce, &reply.text.plain());
+                    (reply.text, reply.tags) = (Text::new(text.trim()), tags);
+                }
+                return Ok(reply);
+            }
+            Ok(reply) => Fault::new(FaultKind::Deferred, "")
+                .having_spent(Spent { usage: reply.usage, cost: reply.cost }),
+            Err(fault) if is_deferred => Fault { kind: FaultKind::Deferred, ..fault },
+            Err(fault) => fault,
+        };
+        fault
+            .spent
+            .iter_mut()
+            .for_each(|spent| spent.cost = spent.cost.or_else(|| price(spent.usage)));
+        Err(fault)
     }
 }
 

@@ -19,16 +19,17 @@ use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
 use super::{Backend, Equipment, Feed, Run, Steering, commits, now};
 use crate::control::Socket;
-use crate::domain::agent::Metering;
+use crate::domain::agent::{Metering, Opening};
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
 use crate::domain::ids::Seq;
 use crate::domain::money::Usd;
+use crate::domain::replay::fold_agent;
 use crate::domain::report::{Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::engine::{CancelToken, DrivePolicy, OnCancel};
 use crate::error::{Error, Result};
-use crate::journal::{Ownership, RunFile, Store, Writer};
+use crate::journal::{END, Memory, Ownership, RunFile, Store, Writer};
 use crate::limits::Budget;
 use crate::rows;
 use crate::tools::McpServers;
@@ -47,6 +48,8 @@ pub struct Sitting {
     pub options: Options,
     pub steps: Vec<Equipment>,
     pub servers: McpServers,
+    /// For a person's turn that needs dispatching.
+    pub opening: Option<Arc<Opening>>,
 }
 
 /// A sitting under way.
@@ -65,12 +68,13 @@ struct Stage {
     store: Store,
     steering: Steering,
     resuming: bool,
+    opening: Option<Arc<Opening>>,
     arbiters: usize,
 }
 
 impl Sitting {
     pub fn begin(self) -> Result<Live> {
-        let Self { owner, store, file, tally, options, steps, servers } = self;
+        let Self { owner, store, file, tally, options, steps, servers, opening } = self;
         let began_after = file.last_entry()?.last_seq();
         let resuming = began_after > 1;
         if resuming {
@@ -90,6 +94,7 @@ impl Sitting {
             None if prices.any(|price| !price.is_free()) => Metering::Counted,
             None => Metering::Off,
         };
+        let forked_at = tally.forked_at;
         let writer = Writer::start(&owner, began_after, tally, agents)?;
         let journal = writer.journal().clone();
         let feed =
@@ -101,6 +106,8 @@ impl Sitting {
             feed: feed.clone(),
             steps,
             options,
+            agents,
+            forked_at,
             worktrees: Worktrees::new(store.worktrees(&owner.id), &owner.id),
             metering,
             budget,
@@ -109,8 +116,11 @@ impl Sitting {
         });
 
         let (cancel, (address, mailbox)) = (CancelToken::default(), mailbox());
-        let steering =
-            Steering { engine: EngineHandle::new(address.clone(), cancel.clone(), feed), journal };
+        let steering = Steering {
+            engine: EngineHandle::new(address.clone(), cancel.clone(), feed),
+            journal,
+            turn: Arc::default(),
+        };
         let own_steering = steering.clone();
         let (announce, report) = watch::channel(None);
         let sit = move || {
@@ -125,6 +135,7 @@ impl Sitting {
                 store,
                 steering: own_steering,
                 resuming,
+                opening,
                 arbiters: cores.min(agents),
             };
             let report = stage.conclude(stage.perform(address, mailbox, cancel));
@@ -151,7 +162,7 @@ impl Stage {
         let agents_cancel = CancelToken::default();
         let verdict = system.block_on(async {
             let supervisor = Supervisor::create(|context| {
-                let (supervisor, router) = (actix::AsyncContext::address(context), Router.start());
+                let (supervisor, router) = (actix::AsyncContext::address(context), Router(self.run.clone()).start());
                 let arbiters = [Arbiter::current()].into_iter().chain(others.iter().map(Arbiter::handle));
                 let lanes = arbiters.map(|arbiter| self.lane(arbiter, supervisor.clone(), router.clone()));
                 Supervisor::new(self.run.clone(), self.file.clone(), inbox(address), lanes.collect(), agents_cancel.clone())
@@ -164,6 +175,7 @@ impl Stage {
                 supervisor,
                 resuming: self.resuming,
                 step: None,
+                opening: self.opening.clone(),
                 done: Some(done),
             };
             let (state, first) = (Flow::new(self.file.plan.clone()), Msg::Began(self.run.options.clone()));
@@ -211,6 +223,36 @@ impl Stage {
         }
     }
 
+    /// Adds the run's turn to its named session, once it has an answer. A fork's is not added.
+    fn save_session(&self) -> Result<()> {
+        let (file, has_an_answer) = (&self.file, self.run.journal.tally().items().ok > 0);
+        let Some(session) =
+            file.plan.session.as_ref().filter(|_| has_an_answer && self.run.forked_at.is_none())
+        else {
+            return Ok(());
+        };
+        let mut own = Vec::new();
+        file.each_entry(0, END, |entry| {
+            own.extend(
+                Some(entry).filter(|it| it.agent.as_ref().is_some_and(|id| id.parent().is_none())),
+            );
+            Ok(())
+        })?;
+        let agent = fold_agent(self.run.steps[0].job.clone(), own)?;
+        let Some((dispatch, opening)) =
+            agent.dispatch().and_then(|it| Some((it, it.opening.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let own = (dispatch.session.clone(), opening.session.entries);
+        Memory::open(&self.store)?.save(
+            (&file.id, now()),
+            (session, &file.plan.dispatch),
+            own,
+            &dispatch.learned,
+        )
+    }
+
     /// Writes out whatever has finished, and then the ending, as far as the disk allows.
     fn conclude(&self, verdict: Result<Verdict>) -> Report {
         let (file, journal) = (&self.file, &self.run.journal);
@@ -223,7 +265,9 @@ impl Stage {
             self.run.options.save.iter().try_for_each(|path| rows::save(path, file.records()));
         let shelved =
             self.run.worktrees.shelve_all(false).into_iter().try_for_each(|one| one.map(drop));
-        let verdict = flushed.and(verdict).and_then(|verdict| saved.and(shelved).map(|()| verdict));
+        let verdict = flushed.and(verdict).and_then(|verdict| {
+            saved.and(shelved).and_then(|()| self.save_session()).map(|()| verdict)
+        });
         let mut verdict = verdict.unwrap_or_else(failed);
         if self.run.worktrees.were_used() || (self.resuming && file.plan.delegation.is_some()) {
             verdict.branches = self.run.worktrees.branches(&file.plan.dir);

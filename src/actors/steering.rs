@@ -1,7 +1,11 @@
 //! What can be done to a live run, from this process or over its socket.
 
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
 use super::engine::EngineHandle;
-use crate::control::Request;
+use crate::control::{Reply, Request};
 use crate::domain::flow::Msg;
 use crate::domain::permissions::Decision;
 use crate::journal::Journal;
@@ -10,18 +14,27 @@ use crate::journal::Journal;
 pub struct Steering {
     pub engine: EngineHandle<Msg>,
     pub journal: Journal,
+    /// Answers take turns, so that of two for one request only one is told that it counted.
+    pub turn: Arc<Mutex<()>>,
 }
 
 impl Steering {
-    /// Returns once the decision is on disk, or false if the run ended without it.
-    pub async fn decide(&self, ids: Vec<String>, decision: Decision) -> bool {
-        let _ = self.engine.send(Msg::Decided { ids: ids.clone(), decision }).await;
-        let (mut committed, appended) = (self.journal.committed(), self.journal.appended());
-        let _ = committed.wait_for(|&seq| seq >= appended).await;
-        !self.journal.approvals(|all| all.pending().iter().any(|open| ids.contains(&open.id)))
+    /// Answers those of `ids` that still wait, and returns them once that is on disk. `None` means
+    /// that the run ended first.
+    pub async fn decide(&self, mut ids: Vec<String>, decision: Decision) -> Option<Vec<String>> {
+        let _turn = self.turn.lock().await;
+        self.journal.approvals(|all| all.keep_pending(&mut ids));
+        if !ids.is_empty() {
+            let _ = self.engine.send(Msg::Decided { ids: ids.clone(), decision }).await;
+            let (mut committed, appended) = (self.journal.committed(), self.journal.appended());
+            let _ = committed.wait_for(|&seq| seq >= appended).await;
+        }
+        let mut left = ids.clone();
+        self.journal.approvals(|all| all.keep_pending(&mut left));
+        left.is_empty().then_some(ids)
     }
 
-    pub(super) async fn act_on(&self, request: Request) -> bool {
+    pub(super) async fn act_on(&self, request: Request) -> Reply {
         match request {
             Request::Decide { ids, decision } => self.decide(ids, decision).await,
         }

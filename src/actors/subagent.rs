@@ -10,21 +10,25 @@ use tokio::time::Instant;
 
 use super::Run;
 use super::engine::{Effects, EngineActor, Inbox};
+use super::host::AgentHost;
 use super::router::{Route, Router};
 use super::runner::{Attempt, Execute, RunnerActor};
 use super::supervisor::{self, Supervisor};
-use crate::domain::agent::{Agent, Call, CallRecord, CallRef, Cmd, Ending, Job, Metering, Msg};
+use crate::domain::agent::{
+    Agent, Asking, Call, CallRecord, CallRef, Cmd, Ending, Job, Metering, Msg, Purpose,
+};
 use crate::domain::conversation::ToolResult;
 use crate::domain::entry::Fact;
 use crate::domain::event::EventKind;
-use crate::domain::ids::AgentId;
+use crate::domain::ids::{AgentId, TurnId};
 use crate::domain::money::Usd;
-use crate::domain::permissions::{Approval, CallKey, Ruling};
+use crate::domain::outside::Briefing;
+use crate::domain::permissions::{Permissions, Ruling};
 use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
 use crate::engine::DriveExit;
 use crate::error::Result;
-use crate::runners::TurnRequest;
+use crate::runners::{TurnRequest, outside};
 use crate::tools::Toolbox;
 
 pub(super) type Subagent = EngineActor<AgentEffects>;
@@ -54,6 +58,7 @@ struct Turn {
     call: Option<oneshot::Sender<()>>,
     proceed: Option<oneshot::Sender<()>>,
     tools: Option<JoinSet<()>>,
+    host: Option<Arc<AgentHost>>,
 }
 
 impl Effects for AgentEffects {
@@ -75,7 +80,20 @@ impl Effects for AgentEffects {
             Cmd::Proceed => drop(self.turn.proceed.take().map(|proceed| proceed.send(()))),
             Cmd::Clear(call, effect) => self.clear(call, effect, inbox),
             Cmd::AwaitApproval(call) => supervisor.do_send(AwaitApproval(id.clone(), call)),
-            Cmd::RunTool { call, note } => self.run_tool(call, note, inbox),
+            Cmd::Reconsider(asking) => inbox.post(self.reconsider(asking)),
+            Cmd::Permit { call_id, permit } => {
+                if let Some(host) = &self.turn.host {
+                    host.answers.send_modify(|answers| drop(answers.insert(call_id, permit)));
+                }
+            }
+            Cmd::RunTool { call, note, shown } => self.run_tool(call, note, shown, inbox),
+            Cmd::Check { turn, at, command, output } => {
+                let (toolbox, inbox) = (self.toolbox.clone(), inbox.clone());
+                self.turn.tools.get_or_insert_default().spawn_local(async move {
+                    let finding = toolbox.check(command, &output.to_plain()).await;
+                    inbox.post(Msg::Checked { turn, at, finding });
+                });
+            }
             Cmd::Spawn { order, may_have_begun } => {
                 supervisor.do_send(SpawnChild { parent: id.clone(), order, may_have_begun });
             }
@@ -106,22 +124,30 @@ impl AgentEffects {
     }
 
     fn call(&mut self, call: Call, inbox: &Inbox<Msg>) {
-        let Call { turn, rung, system, messages, max_output_tokens, summary, backoff } = call;
+        let Call {
+            turn, model, system, messages, max_output_tokens, summary, aside, backoff, ..
+        } = call;
         let (run, job, step) = (&self.crew.run, &self.job, self.job.step_index);
-        let (tools, shape) = match summary {
-            true => Default::default(),
-            false => (self.toolbox.specs.clone(), job.shape.clone()),
+        let (tools, shape) = match (summary || aside.is_some(), call.own_tools) {
+            (true, _) => Default::default(),
+            (false, []) => (self.toolbox.specs.clone(), job.shape.clone()),
+            (false, own) => {
+                (self.toolbox.specs.iter().chain(own).cloned().collect(), job.shape.clone())
+            }
         };
+        let needs_tools = !self.toolbox.specs.is_empty();
         if backoff.is_none() {
             self.first_sent = Arc::default();
         }
-        let (call, cancelled) = oneshot::channel();
+        let (outside, host) = call.briefing.map(|it| self.outside_turn(turn, *it, inbox)).unzip();
+        let (cancel, cancelled) = oneshot::channel();
         let (proceed, may_proceed) = (run.metering != Metering::Off).then(oneshot::channel).unzip();
-        self.turn = Turn { call: Some(call), proceed, tools: None };
-        let model = job.step.ladder[rung].name.clone();
+        self.turn = Turn { call: Some(cancel), proceed, tools: None, host: host.clone() };
+
         let backend = job.whole_step().models().position(|known| known.name == model);
         let backend = backend.expect("an agent's models are among its step's");
         let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[backend].runner.name(), turn = turn.0);
+        let purpose = aside.or(job.brief.as_ref().map(|_| Purpose::Subagent));
         let attempt = Attempt {
             agent: self.id.clone(),
             relay: job.brief.as_ref().map(|_| self.crew.supervisor.clone()),
@@ -132,16 +158,21 @@ impl AgentEffects {
                 held: Usd::ZERO,
                 overshoot: Usd::ZERO,
                 summary,
+                purpose,
             },
             request: TurnRequest {
                 turn,
                 system,
                 messages,
                 tools,
+                needs_tools,
                 shape,
                 max_output_tokens,
-                outside: None,
+                is_exact: call.is_exact,
+                outside,
             },
+            nonce: call.nonce,
+            host,
             backoff,
             first_sent: self.first_sent.clone(),
             proceed: may_proceed,
@@ -150,38 +181,67 @@ impl AgentEffects {
         self.crew.runners[step][backend].do_send(Execute { attempt, cancelled, span });
     }
 
+    fn outside_turn(
+        &self,
+        turn: TurnId,
+        (briefing, approved): (Briefing, Vec<String>),
+        inbox: &Inbox<Msg>,
+    ) -> (Box<outside::Turn>, Arc<AgentHost>) {
+        let (run, job) = (self.crew.run.clone(), self.job.clone());
+        let permissions = run.options.permissions.min(job.ceiling());
+        let dir = self.toolbox.dir().unwrap_or(&job.plan.dir).to_owned();
+        let (agent, inbox, approved) = (self.id.clone(), inbox.clone(), approved.into());
+        let (answers, is_deferred) = Default::default();
+        let host =
+            Arc::new(AgentHost { run, job, agent, turn, inbox, approved, answers, is_deferred });
+        (
+            Box::new(outside::Turn { briefing, dir, permissions, limit: None, host: host.clone() }),
+            host,
+        )
+    }
+
+    fn reconsider(&self, asking: Asking) -> Msg {
+        let run = &self.crew.run;
+        let is_known = run.journal.approvals(|all| all.knows(&asking.key(&self.id), &asking.tool));
+        match is_known && run.options.permissions == Permissions::Ask {
+            true => Msg::Asked { asking, approval: None, is_live: false },
+            false => Msg::Cleared { turn: asking.turn, call_id: asking.call_id },
+        }
+    }
+
     fn clear(&mut self, call: CallRef, effect: Effect, inbox: &Inbox<Msg>) {
-        let (run, turn, call_id) = (&self.crew.run, call.turn, call.id.clone());
+        let (run, asking, turn) = (&self.crew.run, Asking::of(&call), call.turn);
         let refuse = move |call: &CallRef, why| Msg::ToolFinished {
             turn,
             result: Arc::new(ToolResult::of(call, Err(why))),
         };
-        let permissions = run.options.permissions.min(self.job.ceiling());
-        let key = match permissions.rule(effect, self.job.is_in_worktree()) {
-            Ruling::Allow => return inbox.post(Msg::Cleared { turn, call_id }),
-            Ruling::Refuse => {
-                let why = format!("Your permissions are read-only, so `{}` is refused.", call.name);
-                return inbox.post(refuse(&call, why));
-            }
-            Ruling::Ask => CallKey::new(&self.id, turn, &call_id),
-        };
-        if run.journal.approvals(|all| all.knows(&key, &call.name)) {
-            return inbox.post(Msg::Asked { turn, call_id, approval: None });
+        match run.ruling(&self.job, effect, &call.name) {
+            Ruling::Allow => return inbox.post(Msg::Cleared { turn, call_id: asking.call_id }),
+            Ruling::Refuse => return inbox.post(refuse(&call, Ruling::refusal(&call.name))),
+            Ruling::Ask => {}
         }
-        let (toolbox, agent, inbox) = (self.toolbox.clone(), self.id.to_string(), inbox.clone());
+        if run.journal.approvals(|all| all.knows(&asking.key(&self.id), &call.name)) {
+            return inbox.post(Msg::Asked { asking, approval: None, is_live: false });
+        }
+        let (toolbox, agent, inbox) = (self.toolbox.clone(), self.id.clone(), inbox.clone());
         self.turn.tools.get_or_insert_default().spawn_blocking(move || {
             inbox.post(match toolbox.preview(&call) {
                 Ok(prompt) => {
-                    let (id, tool) = (key.approval_id(), call.name.clone());
-                    let approval = Approval { id, agent, call_id: call_id.clone(), tool, prompt };
-                    Msg::Asked { turn, call_id, approval: Some(Arc::new(approval)) }
+                    let approval = Some(Arc::new(asking.approval(&agent, prompt)));
+                    Msg::Asked { asking, approval, is_live: false }
                 }
                 Err(problem) => refuse(&call, problem),
             });
         });
     }
 
-    fn run_tool(&mut self, call: CallRef, note: Option<String>, inbox: &Inbox<Msg>) {
+    fn run_tool(
+        &mut self,
+        call: CallRef,
+        note: Option<String>,
+        shown: Option<u64>,
+        inbox: &Inbox<Msg>,
+    ) {
         let is_watched = self.job.brief.is_some() && self.crew.run.feed.is_watched();
         let watched =
             is_watched.then(|| (self.crew.supervisor.clone(), self.id.clone(), call.name.clone()));
@@ -208,7 +268,7 @@ impl AgentEffects {
             None => {
                 let toolbox = self.toolbox.clone();
                 let tools = self.turn.tools.get_or_insert_default();
-                tools.spawn_local(async move { report(toolbox.run(&call).await) });
+                tools.spawn_local(async move { report(toolbox.run(&call, shown).await) });
             }
         }
     }

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use super::Callsheet;
+use super::{Callsheet, blocking};
 use crate::actors::{Backend, Equipment};
 use crate::domain::agent::Job;
+use crate::domain::checks::Check;
 use crate::domain::delegation::AGENT_TOOL;
 use crate::domain::money::Usd;
-use crate::domain::plan::{Model, Plan, StepPlan};
+use crate::domain::plan::{Api, Model, Plan, StepPlan};
 use crate::domain::tooling::{Effect, ToolSpec, grants};
 use crate::error::{Error, Result, unknown};
 use crate::limits::{Gates, Pricing};
-use crate::runners;
+use crate::process::check_sandbox;
+use crate::runners::{self, TurnRunner};
 use crate::settings::{Home, McpServer, Settings};
 use crate::tools::{McpServers, ReadyTool, Root, Toolbox};
 
@@ -28,6 +31,14 @@ impl Callsheet {
     pub(super) async fn supplies(&self, plan: &Plan, budget: Option<Usd>) -> Result<Supplies> {
         let wanted = self.servers_for(plan)?;
         let backends = self.backends(plan, budget).await?;
+        if plan.steps.iter().any(runs_checks) {
+            let (home, rules) = (self.home.clone(), plan.sandbox.clone());
+            // Otherwise every answer would be paid for, and then fail its check.
+            blocking(move || {
+                check_sandbox(&home, &rules).map_err(|why| Error::input(why).at("--check"))
+            })
+            .await?;
+        }
         let (servers, mut tools) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
         tools.extend(self.tools.iter().cloned());
         Ok(Supplies { backends, tools, servers })
@@ -70,6 +81,17 @@ impl Callsheet {
         Ok(servers)
     }
 
+    pub(super) async fn runner(
+        &self,
+        model: &Model,
+        idle: Duration,
+    ) -> Result<Arc<dyn TurnRunner>> {
+        match self.runners.iter().find(|own| model.api == Api::Custom && own.name() == model.id) {
+            Some(own) => Ok(own.clone()),
+            None => runners::build(model, idle, &self.notifier).await,
+        }
+    }
+
     async fn backends(&self, plan: &Plan, budget: Option<Usd>) -> Result<Vec<Vec<Arc<Backend>>>> {
         let (gates, mut steps) = (Gates::default(), Vec::new());
         let types = plan.delegation.iter().flat_map(|delegation| delegation.types.values());
@@ -78,9 +100,11 @@ impl Callsheet {
             for (at, model) in step.models().enumerate() {
                 let build = async {
                     let pricing = pricing(model, budget)?;
-                    Ok((runners::build(model, plan.timeouts.idle, &self.notifier).await?, pricing))
+                    Ok((self.runner(model, plan.timeouts.idle).await?, pricing))
                 };
+                let is_a_judge = |check: &Check| matches!(check, Check::Judge { model: Some(name), .. } if **name == *model.name);
                 let is_needed = at < step.ladder.len()
+                    || step.checks.iter().any(is_a_judge)
                     || types.clone().any(|kind| kind.model.as_deref() == Some(&model.name));
                 let (runner, pricing) = match build.await {
                     Err(error) if !is_needed => (runners::unusable(error), None),
@@ -89,7 +113,7 @@ impl Callsheet {
                 // Providers set their limits for each model apart.
                 let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
                 let gate = gates.of(&format!("{url} {}", model.id));
-                backends.push(Arc::new(Backend { runner, gate, pricing }));
+                backends.push(Arc::new(Backend { runner, gate, pricing, is_down: false.into() }));
             }
             steps.push(backends);
         }
@@ -108,6 +132,12 @@ impl Supplies {
                 model.context_window =
                     model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
             }
+            let top = step.ladder.len() - 1;
+            let top_price = backends[top]
+                .pricing
+                .as_ref()
+                .filter(|_| top > 0 && step.ladder[top].program.is_none());
+            step.top_rates = top_price.and_then(|price| price.rates(SystemTime::now()));
             let mut granted = BTreeMap::new();
             for name in &step.tools {
                 let known = self.tools.iter().map(|tool| (tool.spec.name.as_str(), tool.effect));
@@ -134,13 +164,21 @@ impl Supplies {
         let equip = |(job, backends): (Arc<Job>, _)| {
             let tools = granted(&self.tools, &job.step).filter(|tool| is_as_planned(tool));
             let open = || Root::open(&plan.dir, home, plan);
-            let toolbox =
-                Toolbox::new(tools.cloned().collect(), agent_spec(plan, &job.step), open)?;
+            let toolbox = Toolbox::new(
+                tools.cloned().collect(),
+                agent_spec(plan, &job.step),
+                runs_checks(&job.step),
+                open,
+            )?;
             Ok(Equipment { job, toolbox, backends })
         };
         let steps = Job::all(plan)?.into_iter().zip(self.backends).map(equip);
         Ok((steps.collect::<Result<_>>()?, self.servers))
     }
+}
+
+fn runs_checks(step: &StepPlan) -> bool {
+    step.checks.iter().any(|check| matches!(check, Check::Run(_)))
 }
 
 /// In the order of the step's names.
@@ -158,6 +196,13 @@ pub(super) fn agent_spec(plan: &Plan, step: &StepPlan) -> Option<ToolSpec> {
 
 pub(super) fn pricing(model: &Model, budget: Option<Usd>) -> Result<Option<Pricing>> {
     let pricing = Pricing::of(model);
+    if model.program.is_some() && budget.is_some() {
+        if model.api.takes_a_spending_limit() || pricing.as_ref().is_some_and(Pricing::is_free) {
+            return Ok(pricing);
+        }
+        return Err(Error::input(format!("a budget cannot be kept, because `{}` cannot be given a spending limit", model.name))
+            .next("run it without --budget, or if it costs nothing, give it price = { input = 0, output = 0 }"));
+    }
     if pricing.is_none() && budget.is_some() {
         return Err(Error::input(format!("a budget cannot be kept, because the price of `{}` is not known", model.name))
             .next("give it one under [models.NAME] in the settings: price = { input = 0.15, output = 0.60 }"));

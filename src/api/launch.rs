@@ -6,15 +6,15 @@ use std::time::SystemTime;
 use super::equip::{Supplies, agent_spec, granted, pricing};
 use super::{Callsheet, Run, blocking};
 use crate::actors::{Sitting, now};
-use crate::domain::agent::Job;
+use crate::domain::agent::{Job, Opening};
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::Options;
 use crate::domain::money::Usage;
-use crate::domain::plan::Plan;
+use crate::domain::plan::{Command, Plan};
 use crate::domain::report::Status;
 use crate::domain::tally::Tally;
 use crate::error::{Error, Result};
-use crate::journal::{Draft, Ownership, RunFile};
+use crate::journal::{Draft, Memory, Ownership, RunFile, Store};
 use crate::pipeline::{Compiled, Estimate, Pipeline, RunOptions};
 use crate::{rows, tools};
 
@@ -144,7 +144,7 @@ impl Callsheet {
         estimate.cost_usd = each.map(|each| each.scaled(estimate.items, 1).dollars());
         estimate.models = step.ladder.iter().map(|model| model.name.to_string()).collect();
         estimate.hosts =
-            step.ladder.iter().filter_map(|model| Some(model.endpoint.clone()?.base_url)).collect();
+            step.models().filter_map(|model| Some(model.endpoint.clone()?.base_url)).collect();
         estimate.hosts.dedup();
         estimate.tools = step.tools.clone();
         Ok(estimate)
@@ -170,6 +170,7 @@ impl Callsheet {
             save: None,
             permissions: self.settings.permissions,
             attended: false,
+            failover: false,
         });
         let save = wishes.output.or(earlier.save).zip(plan.steps.last());
         Ok(Options {
@@ -177,6 +178,7 @@ impl Callsheet {
             concurrency: wishes.concurrency.unwrap_or(earlier.concurrency).max(1),
             permissions: wishes.permissions.unwrap_or(earlier.permissions),
             attended: wishes.attended,
+            failover: wishes.failover || earlier.failover,
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,
         })
@@ -198,9 +200,22 @@ impl Callsheet {
                 (RunFile::open(&owner.path)?, owner.id.clone(), owner.path.clone());
             let plan = file.plan.clone();
             let (steps, servers) = supplies.equip(&plan, &home)?;
-            let live = Sitting { owner, store, file, tally, options, steps, servers }.begin()?;
+            let opening = opening(&plan, &store, &options)?;
+            let live =
+                Sitting { owner, store, file, tally, options, steps, servers, opening }.begin()?;
             Ok(Run::new(id, path, &plan, live))
         })
         .await
     }
+}
+
+/// What a person's turn begins with, unless one model that we run takes it with no more ado.
+fn opening(plan: &Plan, store: &Store, options: &Options) -> Result<Option<Arc<Opening>>> {
+    let is_outside = plan.command == Command::Ask && plan.steps[0].ladder[0].program.is_some();
+    let (session, percepts) = match &plan.session {
+        Some(session) => Memory::open(store)?.load(session, now())?,
+        None if is_outside || plan.router.is_some() => Default::default(),
+        None => return Ok(None),
+    };
+    Ok(Some(Arc::new(Opening { session, percepts, is_interactive: options.attended })))
 }

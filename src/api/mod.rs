@@ -2,6 +2,7 @@
 
 mod equip;
 mod launch;
+mod memory;
 mod remote;
 mod run;
 mod stored;
@@ -10,15 +11,18 @@ mod upkeep;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use memory::Scope;
 pub use remote::{Decided, Which};
 pub use run::{Events, Progress, Run};
 pub use stored::{Replayed, StoredRun};
 pub use upkeep::{Health, Removed, Sweep};
 
+use crate::domain::agent::OWN_TOOLS;
 use crate::domain::delegation::AGENT_TOOL;
 use crate::error::{Error, Result};
 use crate::journal::Store;
 use crate::notice::{Notice, Notifier};
+use crate::runners::TurnRunner;
 use crate::settings::{Home, Settings};
 use crate::tools::{self, ReadyTool, Tool};
 
@@ -32,6 +36,7 @@ pub struct Callsheet {
     notifier: Notifier,
     /// The built-in ones and the program's own.
     tools: Arc<[ReadyTool]>,
+    runners: Arc<[Arc<dyn TurnRunner>]>,
 }
 
 /// Sets up a [`Callsheet`]. With nothing set, it behaves as the command line does.
@@ -43,6 +48,7 @@ pub struct Builder {
     dir: Option<PathBuf>,
     notifier: Option<Notifier>,
     tools: Vec<Result<ReadyTool>>,
+    runners: Vec<Arc<dyn TurnRunner>>,
 }
 
 impl Callsheet {
@@ -78,6 +84,13 @@ impl Builder {
         self
     }
 
+    /// Adds a back end of your own. Its name then works as a model's, and as a `provider` under
+    /// `[models]`, where it can be given a price.
+    pub fn runner(mut self, runner: impl TurnRunner) -> Self {
+        self.runners.push(Arc::new(runner));
+        self
+    }
+
     /// Hears of downloads, and of what was assumed about the input.
     pub fn on_notice(self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self { notifier: Some(Arc::new(listener)), ..self }
@@ -86,14 +99,19 @@ impl Builder {
     /// Loads the settings. Nothing is written until a run starts.
     pub async fn build(self) -> Result<Callsheet> {
         let home = self.home.map_or_else(Home::find, Ok)?;
-        let settings = self.settings.map_or_else(|| Settings::load(&home, None), Ok)?;
+        let mut settings = self.settings.map_or_else(|| Settings::load(&home, None), Ok)?;
         let dir = self.dir.map_or_else(std::env::current_dir, std::fs::canonicalize);
         let data = std::path::absolute(&home.data).map_err(Error::input)?;
+        self.runners.iter().try_for_each(|runner| settings.add_runner(runner.name()))?;
         let mut tools = tools::built_in();
         for tool in self.tools {
             let tool = tool?;
             let name = &tool.spec.name;
-            let is_taken = tools.iter().any(|other| other.spec.name == *name);
+            let is_taken = tools
+                .iter()
+                .map(|tool| &tool.spec)
+                .chain(&*OWN_TOOLS)
+                .any(|other| other.name == *name);
             if is_taken || name == AGENT_TOOL || settings.mcp.contains_key(name) {
                 return Err(Error::input(format!(
                     "the name `{name}` is taken by another tool or an MCP server"
@@ -104,6 +122,7 @@ impl Builder {
         }
         Ok(Callsheet {
             tools: tools.into(),
+            runners: self.runners.into(),
             settings: Arc::new(settings),
             store: Store::new(&data),
             home: Home { data, ..home },

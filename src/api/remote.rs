@@ -49,24 +49,26 @@ impl Callsheet {
     /// Answers a run's approvals, and returns once that is on disk.
     pub async fn decide(&self, run: &str, which: &Which, decision: Decision) -> Result<Decided> {
         let run = self.store.find(run)?;
-        let approvals = which.pick(&run, self.stored_report(&run).await?.approvals)?;
+        let mut approvals = which.pick(&run, self.stored_report(&run).await?.approvals)?;
         let ids: Vec<String> = approvals.iter().map(|approval| approval.id.clone()).collect();
         let request = Request::Decide { ids: ids.clone(), decision: decision.clone() };
-        let is_live = loop {
+        let (answered, is_live) = loop {
             match self.reach(&run).await? {
                 Reached::Free(owner) => {
-                    break blocking(move || append(&owner, Msg::Decided { ids, decision }))
-                        .await
-                        .map(|()| false)?;
+                    break (blocking(move || decide(&owner, ids, decision)).await?, false);
                 }
                 Reached::Live(line) => {
-                    if line.send(&request).await {
-                        break true;
+                    if let Some(answered) = line.send(&request).await {
+                        break (answered, true);
                     }
                 }
             }
             tokio::time::sleep(LOOK_AGAIN).await;
         };
+        approvals.retain(|approval| answered.contains(&approval.id));
+        if approvals.is_empty() {
+            return Err(too_late(&run));
+        }
         Ok(Decided { run, approvals, is_live })
     }
 
@@ -114,12 +116,25 @@ impl Callsheet {
     }
 }
 
-/// Adds to the journal of a run that is not under way.
-fn append(owner: &Ownership, msg: Msg) -> Result<()> {
+/// For a run that is not under way. Returns those of `ids` that were still waiting.
+fn decide(owner: &Ownership, mut ids: Vec<String>, decision: Decision) -> Result<Vec<String>> {
     let file = RunFile::open(&owner.path)?;
-    let writer = Writer::start(owner, file.last_entry()?.last_seq(), file.tally()?.0, 1)?;
-    writer.journal().append(now(), None, Fact::Flow(msg));
-    writer.journal().flush()
+    let (tally, _) = file.tally()?;
+    tally.approvals.keep_pending(&mut ids);
+    if !ids.is_empty() {
+        let writer = Writer::start(owner, file.last_entry()?.last_seq(), tally, 1)?;
+        writer.journal().append(
+            now(),
+            None,
+            Fact::Flow(Msg::Decided { ids: ids.clone(), decision }),
+        );
+        writer.journal().flush()?;
+    }
+    Ok(ids)
+}
+
+pub(super) fn too_late(run: &str) -> Error {
+    Error::input("another answer came first").next(format!("`callsheet logs {run}` shows it"))
 }
 
 impl Which {

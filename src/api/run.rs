@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use super::Which;
+use super::remote::{Which, too_late};
 use crate::actors::{Feed, Live};
 use crate::domain::event::RunEvent;
 use crate::domain::flow;
 use crate::domain::ids::Seq;
 use crate::domain::money::Usage;
 use crate::domain::permissions::{Approval, Decision};
-use crate::domain::plan::{Command, Plan};
+use crate::domain::plan::{Command, Plan, StepPlan};
 use crate::domain::report::{Items, Report};
 use crate::domain::tooling::Effect;
 use crate::engine::OnCancel;
@@ -57,7 +57,8 @@ impl Run {
     pub(super) fn new(id: String, path: PathBuf, plan: &Plan, live: Live) -> Self {
         let is_typed = plan.steps.last().is_some_and(|step| step.schema.is_some());
         let can_have_children = plan.delegation.is_some();
-        let can_ask = plan.effects.values().any(|&effect| effect != Effect::Spawns);
+        let can_ask = plan.effects.values().any(|&effect| effect != Effect::Spawns)
+            || plan.steps.iter().any(StepPlan::has_an_outside_agent);
         Self {
             id,
             path,
@@ -137,7 +138,9 @@ impl Run {
     pub async fn decide(&self, which: &Which, decision: Decision) -> Result<()> {
         let pending = self.progress().approvals.into_iter().map(Arc::unwrap_or_clone).collect();
         let ids = which.pick(&self.id, pending)?.into_iter().map(|approval| approval.id).collect();
-        self.live.steering.decide(ids, decision).await.then_some(()).ok_or_else(|| self.ended())
+        let answered =
+            self.live.steering.decide(ids, decision).await.ok_or_else(|| self.ended())?;
+        if answered.is_empty() { Err(too_late(&self.id)) } else { Ok(()) }
     }
 
     fn ended(&self) -> Error {

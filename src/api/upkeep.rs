@@ -139,9 +139,11 @@ impl Callsheet {
                 if runners::needs_download(&model) {
                     return Ok(format!("{} will be downloaded when it is first used", model.id));
                 }
-                let runner =
-                    runners::build(&model, self.settings.timeouts().idle, &self.notifier).await?;
+                let runner = self.runner(&model, self.settings.timeouts().idle).await?;
                 runner.ping().await.map_err(|fault| Error::system(fault.message))?;
+                if model.program.is_some() {
+                    return Ok("it is installed".into());
+                }
                 let place =
                     model.endpoint.as_ref().map_or(&model.id, |endpoint| &endpoint.base_url);
                 let price = Pricing::of(&model)

@@ -38,7 +38,8 @@ impl Keyboard {
         while let Some(approval) = run.next_approval().await {
             // The reply that led to the call gets to be printed first.
             tokio::time::sleep(LOOK_EVERY).await;
-            let _screen = screen.take_line().await;
+            let mut cursor = screen.take_line().await;
+            cursor.is_at_question = true;
             let others = run.progress().approvals.len().saturating_sub(1);
             tell(format_args!("\n{}", describe::approval(&approval)));
             (others > 0).then(|| tell(format_args!("({others} more after this)")));
@@ -46,6 +47,7 @@ impl Keyboard {
                 Some(decision) => drop(run.decide(&Which::Named(approval.id), decision).await),
                 None => tell("\n(that needs no answer any more)"),
             }
+            cursor.is_at_question = false;
         }
     }
 
@@ -54,9 +56,15 @@ impl Keyboard {
         loop {
             // What was typed before the question was shown is no answer to it.
             let _ = tcflush(&self.0, QueueSelector::IFlush);
+            let lines = approval.prompt.lines().count();
+            let all = if lines > 15 {
+                format!(" all {lines} lines of {}", approval.tool)
+            } else {
+                String::new()
+            };
             let _ = write!(
                 std::io::stderr(),
-                "Allow? [y]es, [a]lways in this run, [n]o, then any note: "
+                "Allow{all}? [y]es, [a]lways in this run, [n]o, then any note: "
             );
             // Looking now and then works on every platform's terminals, unlike waiting on them.
             while rustix::io::ioctl_fionread(&self.0).unwrap_or(0) == 0 {

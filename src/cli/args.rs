@@ -120,6 +120,27 @@ Example:
         #[arg(long)]
         json: bool,
     },
+    /// List, end or forget the conversations of `ask --session`
+    #[command(after_help = "Example:\n  callsheet sessions forget work")]
+    Sessions {
+        #[command(subcommand)]
+        action: Option<SessionAction>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// List, add or forget the facts that sessions remember
+    #[command(after_help = "Example:\n  callsheet memory add --core 'I write British English.'")]
+    Memory {
+        #[command(subcommand)]
+        action: Option<MemoryAction>,
+        /// This session's, instead of the global ones or all
+        #[arg(long, short, global = true, value_name = "NAME")]
+        session: Option<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
     /// Remove old runs
     #[command(after_help = "Example:\n  callsheet gc --older-than 7d --dry-run")]
     Gc {
@@ -158,11 +179,44 @@ Example:
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Subcommand)]
+pub enum SessionAction {
+    /// Let its facts fade or become global now. It can still be continued
+    End { name: String },
+    /// Delete its conversation and its own facts
+    Forget { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum MemoryAction {
+    /// Store a fact. Begin it with '@MODEL: ' if only that model needs it
+    Add {
+        fact: String,
+        /// It never fades
+        #[arg(long, conflicts_with_all = ["session", "system"])]
+        core: bool,
+        /// It comes from a script, and fades sooner
+        #[arg(long)]
+        system: bool,
+    },
+    /// Delete facts
+    Forget {
+        #[arg(value_name = "ID", required_unless_present = "all")]
+        ids: Vec<u64>,
+        /// All of them, or all of --session's own
+        #[arg(long)]
+        all: bool,
+    },
+}
+
 #[derive(Args)]
 pub struct Ask {
     /// What to do. Piped input is added to it
     #[arg(conflicts_with = "prompt_file")]
     pub prompt: Option<String>,
+    /// Continue the conversation of this name, or begin it
+    #[arg(long, short, value_name = "NAME")]
+    pub session: Option<String>,
     #[command(flatten)]
     pub step: StepFlags,
     #[command(flatten)]
@@ -228,6 +282,18 @@ pub struct StepFlags {
     /// The answer's shape, as a JSON Schema
     #[arg(long, value_name = "FILE")]
     pub schema: Option<PathBuf>,
+    /// An expression that the answer must make true, such as 'output | length < 80'; can be repeated
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub expect: Vec<String>,
+    /// A command that must exit 0 with the answer as its input; can be repeated
+    #[arg(long, value_name = "CMD")]
+    pub check: Vec<String>,
+    /// What a model must find true of the answer; can be repeated
+    #[arg(long, value_name = "CRITERIA", allow_hyphen_values = true)]
+    pub judge: Vec<String>,
+    /// The model that judges [default: the top of the ladder]
+    #[arg(long, value_name = "MODEL", requires = "judge")]
+    pub judge_model: Option<String>,
     /// Tries at an acceptable answer on each model [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub attempts: Option<u32>,
@@ -248,6 +314,9 @@ pub struct RunFlags {
     /// Agents in flight at once [default: 32]
     #[arg(long, short = 'j', value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
+    /// Let rows pass over a model of the ladder that is down, instead of pausing
+    #[arg(long)]
+    pub failover: bool,
     /// What agents may do without asking: read-only, ask or auto [default: ask]
     #[arg(long, value_name = "MODE")]
     pub permissions: Option<Permissions>,

@@ -55,6 +55,7 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
     money.extend(report.budget_usd.map(|cap| format!(" · budget {}", dollars(Some(cap)))));
 
     let mut lines = vec![head, money];
+    lines.extend(rungs(report));
     if let Some(rows) = report.projected_items {
         lines.push(format!(
             "projected cost of all {} rows: {}",
@@ -84,11 +85,37 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
     lines.join("\n")
 }
 
+/// Which models of a ladder answered, and what that saved.
+fn rungs(report: &Report) -> Option<String> {
+    let top = &report.rungs.last()?.model;
+    let mut line = match report.command {
+        Command::Ask => {
+            format!("answered by {}", report.rungs.iter().find(|rung| rung.items > 0)?.model)
+        }
+        _ => {
+            let each =
+                report.rungs.iter().map(|rung| format!("{} {}", rung.model, count(rung.items)));
+            format!("items by model: {}", each.collect::<Vec<_>>().join(", "))
+        }
+    };
+    line.extend(report.saved_usd.filter(|&saved| saved != 0.0).map(|saved| match saved > 0.0 {
+        true => format!(" · saved about {} against {top} alone", dollars(Some(saved))),
+        false => format!(" · cost about {} more than {top} alone", dollars(Some(-saved))),
+    }));
+    Some(line)
+}
+
 /// All that a person needs to judge a call, with nothing in it that could disguise it.
 pub fn approval(approval: &Approval) -> String {
     let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let prompt = approval.prompt.replace(reorders, "\u{fffd}");
-    let lines: String = prompt.lines().map(|line| format!("\n  │ {line}")).collect();
+    // Padding must not push the start of a command off the screen.
+    let all: Vec<&str> = prompt.lines().collect();
+    let runs = all.chunk_by(|a, b| a.trim().is_empty() && b.trim().is_empty());
+    let shown = runs.map(|run| {
+        if run.len() > 1 { format!("[{} blank lines]", run.len()) } else { run[0].into() }
+    });
+    let lines: String = shown.map(|line| format!("\n  │ {line}")).collect();
     let child = approval.agent.split_once('.').map(|(_, child)| format!(", for child {child}"));
     format!(
         "{} wants approval{} ({}):{lines}",
@@ -204,7 +231,12 @@ pub fn event(kind: &EventKind) -> Option<String> {
         EventKind::ApprovalAnswered { ids, allowed, .. } => {
             format!("{} {}", if *allowed { "approved" } else { "denied" }, ids.join(", "))
         }
-        EventKind::Routed { model, rule, .. } => format!("routed to {model} ({rule})"),
+        EventKind::Routed { model, rule, reason, .. } => {
+            let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            format!("routed to {model} ({}{reason})", rule.replace('_', " "))
+        }
+        EventKind::Escalated { model, .. } => format!("handed up to {model}"),
+        EventKind::Checked { passed: true, reason } => reason.clone(),
         EventKind::Checked { reason, .. } => format!("not accepted: {reason}"),
         EventKind::Summarised { text } => format!("summarised to fit the context window: {text}"),
         EventKind::Error { message } => format!("call failed: {message}"),

@@ -58,6 +58,7 @@ pub async fn follow(
         }
     };
     drop(questions);
+    screen.leave_question();
     let took = meter.finish();
 
     let (callsheet, json, shown) = (callsheet.clone(), flags.json, report.clone());
@@ -155,6 +156,8 @@ async fn print_prose(mut events: Events, screen: &Screen, quiet: bool) -> Result
                 ("\n".into(), Some("[that reply broke off]".to_owned()))
             }
             kind @ (EventKind::ToolStarted { .. }
+            | EventKind::Routed { rung: 1.., .. }
+            | EventKind::Checked { passed: false, .. }
             | EventKind::Error { .. }
             | EventKind::Summarised { .. }) => (String::new(), describe::event(&kind)),
             _ => continue,
@@ -162,7 +165,10 @@ async fn print_prose(mut events: Events, screen: &Screen, quiet: bool) -> Result
         let mut cursor = screen.take().await;
         cursor.is_mid_line = text.chars().last().map_or(cursor.is_mid_line, |last| last != '\n');
         out.write_all(text.as_bytes()).map_err(terminal::cannot_print)?;
-        aside.filter(|_| !quiet).iter().for_each(|aside| tell(format_args!("  {aside}")));
+        if let Some(aside) = aside.filter(|_| !quiet) {
+            let new_line = if std::mem::take(&mut cursor.is_mid_line) { "\n" } else { "" };
+            tell(format_args!("{new_line}  {aside}"));
+        }
     }
     Ok(())
 }

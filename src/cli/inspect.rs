@@ -20,26 +20,28 @@ pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
     } else if runs.is_empty() {
         terminal::tell("There are no runs yet. `callsheet map --help` shows how to start one.");
     } else {
-        let head = ["RUN", "STATUS", "OK", "COST", "STARTED", "WHAT"].map(str::to_owned);
+        let head = ["RUN", "STATUS", "OK", "COST", "STARTED", "WHAT"];
         let lines = runs.iter().map(|run| {
-            let ago = describe::duration(Duration::from_secs(
-                started(run).elapsed().unwrap_or_default().as_secs(),
-            ));
             let file = run.input_file.as_ref().and_then(|file| file.file_name());
-            let what = file.map_or("ask".into(), |name| {
-                format!("map {}", one_line(&name.to_string_lossy(), 40))
-            });
+            let what = file.map_or_else(
+                || {
+                    run.session
+                        .iter()
+                        .fold("ask".into(), |ask, name| format!("{ask} in {}", one_line(name, 40)))
+                },
+                |name| format!("map {}", one_line(&name.to_string_lossy(), 40)),
+            );
             let done = format!("{}/{}", count(run.items.ok), count(run.items.total));
             [
                 run.run.clone(),
                 run.status.to_string(),
                 done,
                 dollars(run.cost_usd),
-                format!("{ago} ago"),
+                ago(run.started_at_ms),
                 what,
             ]
         });
-        terminal::print_line(table([head].into_iter().chain(lines).collect()))?;
+        terminal::print_line(table(head, lines))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -69,8 +71,7 @@ fn overview(run: &StoredRun) -> Result<String> {
     head.extend(report.input_file.iter().map(|file| format!("\ninput: {}", file.display())));
     let mut parts = vec![head];
     if !report.costs.is_empty() {
-        let head =
-            ["STEP", "MODEL", "CALLS", "INPUT", "CACHED", "OUTPUT", "COST"].map(str::to_owned);
+        let head = ["STEP", "MODEL", "ROLE", "CALLS", "INPUT", "CACHED", "OUTPUT", "COST"];
         let lines = report.costs.iter().map(|cost| {
             let (usage, cached) =
                 (cost.usage, cost.usage.cache_read_tokens + cost.usage.cache_write_tokens);
@@ -79,6 +80,7 @@ fn overview(run: &StoredRun) -> Result<String> {
             [
                 cost.step.clone(),
                 cost.model.clone(),
+                cost.role.clone(),
                 calls,
                 input,
                 cached,
@@ -86,7 +88,7 @@ fn overview(run: &StoredRun) -> Result<String> {
                 dollars(cost.cost_usd),
             ]
         });
-        parts.push(table([head].into_iter().chain(lines).collect()));
+        parts.push(table(head, lines));
     }
     if run.can_have_children() {
         let mut tree = Tree::keeping(10 * AGENTS_SHOWN as u64);
@@ -94,6 +96,9 @@ fn overview(run: &StoredRun) -> Result<String> {
             tree.add(&event);
             Ok(())
         })?;
+        if report.status != Status::Running {
+            tree.stand_still();
+        }
         parts.extend(Some(tree.lines(AGENTS_SHOWN).join("\n")).filter(|tree| !tree.is_empty()));
     }
     if report.command == Command::Ask {
@@ -172,7 +177,13 @@ fn moment(ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(ms.min(250_000_000_000_000))
 }
 
-fn table<const N: usize>(lines: Vec<[String; N]>) -> String {
+pub fn ago(ms: u64) -> String {
+    let seconds = moment(ms).elapsed().unwrap_or_default().as_secs();
+    format!("{} ago", describe::duration(Duration::from_secs(seconds)))
+}
+
+pub fn table<const N: usize>(head: [&str; N], lines: impl Iterator<Item = [String; N]>) -> String {
+    let lines: Vec<_> = [head.map(str::to_owned)].into_iter().chain(lines).collect();
     let width =
         |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);

@@ -6,6 +6,7 @@ mod background;
 mod describe;
 mod follow;
 mod inspect;
+mod memory;
 mod progress;
 mod screen;
 mod signals;
@@ -65,6 +66,11 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
         Command::Show { run, json, rows } => inspect::show(&open(run)?, json, rows),
         Command::Logs { run, events } => inspect::logs(&open(run)?, events),
         Command::Replay { run, json } => inspect::replay(&open(run)?, json),
+        Command::Sessions { action, json } => {
+            context.run(false, async |callsheet| memory::sessions(callsheet, action, json).await)
+        }
+        Command::Memory { action, session, json } => context
+            .run(false, async |callsheet| memory::memory(callsheet, action, session, json).await),
         Command::Gc { runs, older_than, unfinished, dry_run } => {
             context.run(false, async |callsheet| {
                 upkeep::gc(callsheet, Sweep { runs, older_than, unfinished, dry_run }).await

@@ -85,8 +85,7 @@ impl Meter {
             };
             let lines = lines.get_or_insert_with(|| bar(Some(progress.items.total), template));
             let width = terminal::width().saturating_sub(2);
-            let tree: Vec<String> =
-                tree.iter().map(|line| line.chars().take(width).collect()).collect();
+            let tree: Vec<String> = tree.iter().map(|line| terminal::cut_to(line, width)).collect();
             lines.set_prefix(tree.join("\n"));
             lines.set_position(progress.items.ok + progress.items.failed);
             lines.set_message(line);

@@ -16,6 +16,7 @@ pub struct Cursor {
     live_lines: Option<ProgressBar>,
     /// A streamed reply has left its line unfinished.
     pub is_mid_line: bool,
+    pub is_at_question: bool,
 }
 
 impl Screen {
@@ -31,6 +32,11 @@ impl Screen {
         let mut cursor = self.take().await;
         std::mem::take(&mut cursor.is_mid_line).then(|| tell(""));
         cursor
+    }
+
+    /// Ends the line of a question that was never answered.
+    pub fn leave_question(&self) {
+        self.0.try_lock().is_ok_and(|cursor| cursor.is_at_question).then(|| tell(""));
     }
 
     /// Lets `draw` change the live lines, unless that would be in someone's way.

@@ -3,7 +3,9 @@
 use std::io::{IsTerminal, Read};
 use std::process::ExitCode;
 
-use callsheet::{Callsheet, Error, Pipeline, Result, Returns, Rows, RunOptions, Step, read_text};
+use callsheet::{
+    Callsheet, Check, Error, Pipeline, Result, Returns, Rows, RunOptions, Step, read_text,
+};
 
 use super::approval::Keyboard;
 use super::args::{Ask, Map, OutputFile, RunFlags, StepFlags};
@@ -15,13 +17,14 @@ const MAX_PIPED_BYTES: u64 = 16 << 20;
 
 pub async fn ask(
     callsheet: &Callsheet,
-    Ask { prompt, step: step_flags, flags }: Ask,
+    Ask { prompt, session, step: step_flags, flags }: Ask,
 ) -> Result<ExitCode> {
     let mut step = step(prompt, step_flags)?;
     let parts = [step.prompt.as_str(), &piped_input()?];
     step.prompt =
         parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
     let pipeline = Pipeline::ask(step).options(options(&flags, OutputFile { output: None }));
+    let pipeline = session.into_iter().fold(pipeline, Pipeline::session);
     follow(callsheet, callsheet.run(pipeline), &flags).await
 }
 
@@ -78,6 +81,7 @@ fn options(flags: &RunFlags, OutputFile { output }: OutputFile) -> RunOptions {
         output,
         fresh: false,
         permissions: flags.permissions,
+        failover: flags.failover,
         attended: Keyboard::find().is_some(),
     }
 }
@@ -89,7 +93,15 @@ fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
         let names = tools.iter().map(|name| name.trim().to_owned());
         names.filter(|name| !name.is_empty() && name != "none").collect()
     });
+    // From cheap to dear, since the first to fail spares the rest.
+    let judges = flags
+        .judge
+        .into_iter()
+        .map(|criteria| Check::Judge { criteria, model: flags.judge_model.clone() });
+    let checks =
+        flags.expect.into_iter().map(Check::Expect).chain(flags.check.into_iter().map(Check::Run));
     Ok(Step {
+        checks: checks.chain(judges).collect(),
         prompt: flags
             .prompt_file
             .as_deref()

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use callsheet::{Error, Result};
 use serde::Serialize;
+use unicode_width::UnicodeWidthChar;
 
 /// `text` without the control characters that a terminal would act on.
 pub fn printable(text: &str) -> String {
@@ -21,6 +22,14 @@ pub fn one_line(text: &str, width: usize) -> String {
         text.split_whitespace().flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
     let start: String = letters.by_ref().take(width).collect();
     printable(&start) + letters.next().map_or("", |_| "…")
+}
+
+/// As much of `line` as fits in so many columns.
+pub fn cut_to(line: &str, mut columns: usize) -> String {
+    let fits = |letter: &char| {
+        columns.checked_sub(letter.width().unwrap_or(0)).map(|left| columns = left).is_some()
+    };
+    line.chars().take_while(fits).collect()
 }
 
 /// Of the terminal that standard error goes to, in columns.

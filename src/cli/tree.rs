@@ -19,6 +19,8 @@ pub struct Tree {
 #[derive(Default)]
 struct Node {
     number: u64,
+    /// Among its siblings.
+    place: u64,
     label: String,
     activity: String,
     has_ended: bool,
@@ -84,10 +86,12 @@ impl Tree {
             id.rsplit_once('.').map_or_else(|| format!("item {index}"), |(_, name)| name.into());
         let label = name + &about.unwrap_or_default();
         let parent = self.nodes.entry(parent_of(id).to_owned()).or_default();
-        parent.children.insert(self.started, id.to_owned());
+        let place =
+            id.rsplit_once(".a").and_then(|(_, number)| number.parse().ok()).unwrap_or(index);
+        parent.children.insert(place, id.to_owned());
         self.nodes.insert(
             id.to_owned(),
-            Node { number: self.started, label, cost: Some(0.0), ..Node::default() },
+            Node { number: self.started, place, label, cost: Some(0.0), ..Node::default() },
         );
     }
 
@@ -119,11 +123,21 @@ impl Tree {
     fn end(&mut self, id: &str, how: String) {
         let Some(node) = self.nodes.get_mut(id).filter(|node| !node.has_ended) else { return };
         (node.has_ended, node.activity) = (true, how);
-        let (number, children) = (node.number, node.children.clone());
+        let (number, place, children) = (node.number, node.place, node.children.clone());
         children.values().for_each(|child| self.end(child, "stopped".into()));
         if number > self.keeps {
             self.nodes.remove(id);
-            self.nodes.get_mut(parent_of(id)).map(|parent| parent.children.remove(&number));
+            self.nodes.get_mut(parent_of(id)).map(|parent| parent.children.remove(&place));
+        }
+    }
+
+    /// The run has stopped, so nobody is at work.
+    pub fn stand_still(&mut self) {
+        for node in self.nodes.values_mut().filter(|node| !node.has_ended) {
+            node.has_ended = true;
+            if !node.activity.starts_with("waits for approval") {
+                node.activity = "unfinished".into();
+            }
         }
     }
 

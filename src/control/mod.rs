@@ -24,6 +24,9 @@ pub enum Request {
     Decide { ids: Vec<String>, decision: Decision },
 }
 
+/// The ids that were acted on, once that is on disk. `None` if the run is ending, and did nothing.
+pub type Reply = Option<Vec<String>>;
+
 /// Only the run's owner may make one. Dropping it removes the socket.
 pub struct Socket {
     listener: net::UnixListener,
@@ -40,10 +43,9 @@ impl Socket {
         Ok(Self { listener, path })
     }
 
-    /// `act` says whether the request was carried out, and is on disk.
     pub async fn serve(
         self,
-        act: impl AsyncFn(Request) -> bool + Clone + 'static,
+        act: impl AsyncFn(Request) -> Reply + Clone + 'static,
     ) -> io::Result<()> {
         let listener = UnixListener::from_std(self.listener.try_clone()?)?;
         loop {
@@ -77,13 +79,12 @@ impl Line {
         UnixStream::from_std(stream).map(Self)
     }
 
-    /// Returns whether the run carried the request out. It does not once it is ending.
-    pub async fn send(mut self, request: &Request) -> bool {
+    pub async fn send(mut self, request: &Request) -> Reply {
         let exchange = async {
             write_line(&mut self.0, request).await?;
             read_line(&mut self.0).await
         };
-        exchange.await.unwrap_or(false)
+        exchange.await.unwrap_or(None)
     }
 }
 

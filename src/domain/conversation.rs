@@ -3,20 +3,28 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::money::{Usage, Usd};
+use super::tags::Tag;
 use super::text::{Json, Text};
 
-#[derive(Clone, Debug, PartialEq)]
+/// One message of a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Message {
+    /// A prompt.
     User(Text),
+    /// The model's.
     Assistant(Arc<Reply>),
+    /// The result of one of its calls.
     Tool(Arc<ToolResult>),
 }
 
 impl Message {
     /// About how many bytes it takes in a request, never fewer than its text has.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         const FRAMING: usize = 24;
         let json = |json: &Option<Json>| json.as_ref().map_or(0, |json| json.get().len());
         FRAMING
@@ -37,9 +45,12 @@ impl Message {
 /// A model's whole reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
+    /// What it said.
     pub text: Text,
+    /// The tools that it wants run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
+    /// Why it ended.
     pub stop: Stop,
     /// `None` if the provider did not say, which is not the same as nothing.
     pub usage: Option<Usage>,
@@ -52,18 +63,34 @@ pub struct Reply {
     /// The model's context window, from a back end that only knows it once the model is loaded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<u64>,
+    /// Those that were taken out of its text, and act.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tags: Vec<Tag>,
 }
 
 impl Reply {
+    /// A finished reply with no calls, of unknown usage.
     pub fn saying(text: Text) -> Self {
         let (calls, stop) = (Vec::new(), Stop::Finished);
-        Self { text, calls, stop, usage: None, cost: None, echo: None, window: None }
+        Self {
+            text,
+            calls,
+            stop,
+            usage: None,
+            cost: None,
+            echo: None,
+            window: None,
+            tags: Vec::new(),
+        }
     }
 }
 
+/// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Stop {
+    /// The model had said all.
     Finished,
     /// The output limit cut it short. Such a reply holds no calls.
     Length,
@@ -71,26 +98,48 @@ pub enum Stop {
     Refused,
 }
 
+/// A model's call of a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// Not empty, and unique within its reply.
     pub id: String,
+    /// The tool's.
     pub name: String,
     /// Always an object, since servers refuse a history that holds anything else.
     pub arguments: Json,
     /// What the model wrote instead of an object, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub malformed: Option<String>,
+    pub(crate) malformed: Option<String>,
     /// As [`Reply::echo`], for this call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub echo: Option<Json>,
 }
 
+impl ToolCall {
+    /// `id` must be unique within its reply.
+    pub fn new(id: &str, name: &str, arguments: &Map<String, Value>) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: Json::of(arguments),
+            malformed: None,
+            echo: None,
+        }
+    }
+}
+
+/// What came of a [`ToolCall`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolResult {
+    /// The call's id.
     pub call_id: String,
+    /// The tool's.
     pub name: String,
+    /// What the model is told.
     pub text: Text,
+    /// Whether the call failed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
     /// The call was cut short, or never made.
@@ -100,7 +149,7 @@ pub struct ToolResult {
 
 impl ToolResult {
     /// From what came of the call, or what was wrong with it.
-    pub fn of(call: &ToolCall, outcome: Result<String, String>) -> Self {
+    pub(crate) fn of(call: &ToolCall, outcome: Result<String, String>) -> Self {
         let (text, is_error) = match outcome {
             Ok(text) if text.trim().is_empty() => ("(empty)".into(), false),
             Ok(text) => (text, false),
@@ -110,7 +159,7 @@ impl ToolResult {
         Self { call_id, name, text: Text::new(&text), is_error, interrupted: false }
     }
 
-    pub fn interrupted(call: &ToolCall, text: &str) -> Self {
+    pub(crate) fn interrupted(call: &ToolCall, text: &str) -> Self {
         let (call_id, name) = (call.id.clone(), call.name.clone());
         Self { call_id, name, text: Text::new(text), is_error: true, interrupted: true }
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::agent::Job;
 use super::permissions::Permissions;
-use super::plan::StepPlan;
+use super::plan::{Model, StepPlan};
 use super::text::{Json, abridge};
 use super::tooling::{ToolSpec, grants};
 
@@ -80,6 +80,7 @@ impl Request {
         for text in [prompt, description, kind, model, agent_id] {
             text.take_if(|text| text.trim().is_empty());
         }
+        request.tools.take_if(|names| names.is_empty());
         Ok(request)
     }
 
@@ -93,13 +94,15 @@ impl Request {
         let step = parent.whole_step();
         let model = match self.model.as_ref().or(kind.model.as_ref()) {
             None => &parent.step.ladder[rung],
-            Some(name) => step
-                .model(name)
-                .ok_or_else(|| not_among("model", name, step.models().map(|model| &model.name)))?,
+            Some(name) => {
+                delegation.models(step).find(|model| *model.name == **name).ok_or_else(|| {
+                    not_among("model", name, delegation.models(step).map(|model| &model.name))
+                })?
+            }
         };
 
         let (own, asked) = (&parent.step.tools, self.tools.as_deref());
-        let lacked = |name: &&String| !own.iter().any(|tool| grants(name, tool));
+        let lacked = |name: &&String| *name != "none" && !own.iter().any(|tool| grants(name, tool));
         if let Some(name) = asked.into_iter().flatten().find(lacked) {
             return Err(not_among("tool of yours called", name, own));
         }
@@ -132,17 +135,24 @@ fn not_among(what: &str, name: &str, known: impl IntoIterator<Item: AsRef<str>>)
 }
 
 impl Delegation {
+    /// An outside agent brings tools that the parent may lack, so it takes a type to name one.
+    fn models<'a>(&'a self, step: &'a StepPlan) -> impl Iterator<Item = &'a Model> {
+        let is_of_a_type =
+            |name: &str| self.types.values().any(|kind| kind.model.as_deref() == Some(name));
+        step.models().filter(move |model| model.program.is_none() || is_of_a_type(&model.name))
+    }
+
     pub fn spec(&self, step: &StepPlan) -> ToolSpec {
         let types = self.types.iter().map(|(name, kind)| format!("{name}: {}", kind.description));
         let text = |about: &str| json!({"type": "string", "description": about});
         let flag = |about: &str| json!({"type": "boolean", "description": about});
-        let models: Vec<&str> = step.models().map(|model| &*model.name).collect();
+        let models: Vec<&str> = self.models(step).map(|model| &*model.name).collect();
         let properties = json!({
             "prompt": text("The whole task. The child sees nothing of your conversation"),
             "description": text("The task in a few words, for the user"),
             "type": text(&format!("Default: {DEFAULT_TYPE}. {}", types.collect::<Vec<_>>().join(" "))),
             "model": text(&format!("Default: yours. One of: {}", models.join(", "))),
-            "tools": {"type": "array", "items": {"type": "string"}, "description": "Default: all of yours"},
+            "tools": {"type": "array", "items": {"type": "string"}, "description": "Some of yours, or just \"none\". Default: all"},
             "background": flag("Go on at once, and get its report later as a message"),
             "worktree": flag("Work in a copy of the git repository, applied here if it succeeds"),
             "agent_id": text("Continue this earlier child with `prompt`, instead of starting one"),

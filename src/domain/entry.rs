@@ -44,14 +44,17 @@ pub struct Ending {
 
 impl Fact {
     /// How many sequence numbers it takes: enough to give each of its events its own. Stored
-    /// journals depend on this, so a new event needs a new kind of fact.
+    /// journals depend on this, so a new event needs a new kind of fact, or a new field.
     pub fn width(&self) -> Seq {
         match self {
-            Self::Agent(
-                agent::Msg::Started { .. }
-                | agent::Msg::Continued { .. }
-                | agent::Msg::ChildEnded(_),
-            ) => 2,
+            Self::Agent(agent::Msg::Started(it)) => 2 + Seq::from(it.verdict.is_some()),
+            Self::Agent(agent::Msg::Continued { .. } | agent::Msg::ChildEnded(_)) => 2,
+            Self::Agent(agent::Msg::Routed(verdict)) => {
+                1 + Seq::from(verdict.rule.is_self_escalation())
+            }
+            Self::Agent(agent::Msg::CallFailed { fault, .. }) => {
+                1 + Seq::from(fault.spent.is_some())
+            }
             Self::Agent(agent::Msg::Replied { reply, .. }) => 2 + reply.calls.len() as Seq,
             _ => 1,
         }

@@ -4,17 +4,19 @@
 
 use serde::Serialize;
 
-use super::agent::{self, CallRecord, News, Outcome};
-use super::conversation::{Reply, Stop, ToolResult};
+use super::agent::{self, CallRecord, News, Outcome, Purpose};
+use super::checks::Finding;
+use super::conversation::{Reply, Stop, ToolCall, ToolResult};
 use super::delegation::Brief;
 use super::entry::{Ending, Entry, Fact};
-use super::fault::FaultKind;
+use super::fault::Spent;
 use super::flow;
 use super::ids::AgentId;
 use super::money::{Usage, Usd};
 use super::permissions::Approval;
 use super::plan::Plan;
 use super::report::{ItemStatus, Report};
+use super::routing::Verdict;
 use super::text::{Json, Text, abridge};
 
 /// Something that happened in a run.
@@ -118,8 +120,16 @@ pub enum EventKind {
     /// A person answered these approvals.
     ApprovalAnswered { ids: Vec<String>, allowed: bool, always: bool, note: Option<String> },
     /// The router picked a rung of the ladder.
-    Routed { model: String, rung: usize, rule: String },
-    /// An answer failed its check.
+    Routed {
+        model: String,
+        rung: usize,
+        rule: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// A model has handed its turn up to `model`.
+    Escalated { model: String, reason: String },
+    /// An answer failed a check, or passed a command or a judge.
     Checked { passed: bool, reason: String },
     /// Older turns were replaced by this summary, to fit the model's window.
     Summarised { text: String },
@@ -185,7 +195,7 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
         flow::Msg::Closed { step, ok, failed } => {
             EventKind::StepFinished { step: name(step)?, ok: *ok, failed: *failed }
         }
-        flow::Msg::Finished { item, outcome, reused } => {
+        flow::Msg::Finished { item, outcome, reused, .. } => {
             finished(item.index, outcome.status(), Some(outcome), *reused)
         }
         flow::Msg::Stalled { item, .. } | flow::Msg::Stopped { item, .. } => {
@@ -217,8 +227,11 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
         description: brief.map(|brief| brief.description.clone()),
     };
     let one = match msg {
-        agent::Msg::Started { index, prompt, brief, .. } => {
-            return vec![Some(started(index, false, brief.as_deref())), message("user", prompt)];
+        agent::Msg::Started(it) => {
+            let routed = it.verdict.iter().map(|verdict| Some(routed(verdict)));
+            let first =
+                [Some(started(&it.index, false, it.brief.as_deref())), message("user", &it.prompt)];
+            return first.into_iter().chain(routed).collect();
         }
         agent::Msg::Continued { index, prompt, .. } => {
             return vec![Some(started(index, true, None)), message("user", prompt)];
@@ -230,13 +243,24 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
             let Approval { id, call_id, tool, prompt, .. } = Approval::clone(approval);
             EventKind::ApprovalRequired { id, call_id, tool, prompt }
         }
-        agent::Msg::Routed(verdict) => EventKind::Routed {
-            model: verdict.model.to_string(),
-            rung: verdict.rung,
-            rule: Json::of(&verdict.rule).to_plain().into_owned(),
-        },
-        agent::Msg::CallFailed { fault, .. } if fault.kind != FaultKind::Withdrawn => {
-            EventKind::Error { message: fault.message.clone() }
+        agent::Msg::Routed(verdict) if verdict.rule.is_self_escalation() => {
+            let (model, reason) =
+                (verdict.model.to_string(), verdict.reason.clone().unwrap_or_default());
+            return vec![Some(EventKind::Escalated { model, reason }), Some(routed(verdict))];
+        }
+        agent::Msg::Routed(verdict) => routed(verdict),
+        agent::Msg::CallFailed { call, fault, .. } => {
+            let error = fault
+                .kind
+                .is_a_failure()
+                .then(|| EventKind::Error { message: fault.message.clone() });
+            let done = fault.spent.iter().map(|spent| Some(turn_done(call, **spent, "broken_off")));
+            return [error].into_iter().chain(done).collect();
+        }
+        agent::Msg::OutsideCall { call, .. } => tool_started(call),
+        agent::Msg::OutsideResult { result, .. } => of_tool_result(result),
+        agent::Msg::Checked { at, finding: Finding::Passed, .. } => {
+            EventKind::Checked { passed: true, reason: format!("check {} passed", at + 1) }
         }
         agent::Msg::ToolFinished { result, .. } | agent::Msg::Denied { result, .. } => {
             of_tool_result(result)
@@ -244,7 +268,9 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
         agent::Msg::Rejected { reason, .. } => {
             EventKind::Checked { passed: false, reason: reason.clone() }
         }
-        agent::Msg::CallFailed { .. }
+        agent::Msg::Classify
+        | agent::Msg::SessionIs { .. }
+        | agent::Msg::Checked { .. }
         | agent::Msg::Reserved { .. }
         | agent::Msg::Cleared { .. }
         | agent::Msg::Asked { .. }
@@ -255,27 +281,51 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
     vec![Some(one)]
 }
 
+fn routed(verdict: &Verdict) -> EventKind {
+    let Verdict { rung, model, rule, reason } = verdict.clone();
+    EventKind::Routed {
+        model: model.to_string(),
+        rung,
+        rule: Json::of(&rule).to_plain().into_owned(),
+        reason,
+    }
+}
+
 fn of_reply(call: &CallRecord, reply: &Reply) -> Vec<Option<EventKind>> {
+    let is_aside = matches!(call.purpose, Some(Purpose::Classifier | Purpose::Judge));
     let said = match call.summary {
         true => Some(EventKind::Summarised { text: reply.text.plain().into_owned() }),
-        false => message("assistant", &reply.text),
+        false => message("assistant", &reply.text).filter(|_| !is_aside),
     };
-    let done = EventKind::TurnDone {
+    let stop_reason = match reply.stop {
+        Stop::Finished if reply.calls.is_empty() => "stop",
+        Stop::Finished => "tool_calls",
+        Stop::Length => "length",
+        Stop::Refused => "refused",
+    };
+    let done = turn_done(call, Spent { usage: reply.usage, cost: reply.cost }, stop_reason);
+    [said, Some(done)]
+        .into_iter()
+        .chain(reply.calls.iter().map(|call| Some(tool_started(call))))
+        .collect()
+}
+
+fn turn_done(
+    call: &CallRecord,
+    Spent { usage, cost }: Spent,
+    stop_reason: &'static str,
+) -> EventKind {
+    EventKind::TurnDone {
         model: call.model.to_string(),
-        usage: reply.usage,
-        cost_usd: reply.cost.map(Usd::dollars),
-        stop_reason: match reply.stop {
-            Stop::Finished if reply.calls.is_empty() => "stop",
-            Stop::Finished => "tool_calls",
-            Stop::Length => "length",
-            Stop::Refused => "refused",
-        },
-    };
-    let tools = reply.calls.iter().map(|call| {
-        let (call_id, name) = (call.id.clone(), call.name.clone());
-        Some(EventKind::ToolStarted { call_id, name, arguments: call.arguments.clone() })
-    });
-    [said, Some(done)].into_iter().chain(tools).collect()
+        usage,
+        cost_usd: cost.map(Usd::dollars),
+        stop_reason,
+    }
+}
+
+fn tool_started(call: &ToolCall) -> EventKind {
+    let ToolCall { id, name, arguments, .. } = call.clone();
+    EventKind::ToolStarted { call_id: id, name, arguments }
 }
 
 fn of_news(news: &News) -> Vec<Option<EventKind>> {

@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::money::{Usage, Usd};
 
+/// Why a call gave no reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
+    /// What is done about it.
     pub kind: FaultKind,
+    /// What the user is told.
     pub message: String,
     /// How long the server asked us to stay away.
     pub retry_after: Option<Duration>,
@@ -17,7 +20,7 @@ pub struct Fault {
     pub maybe_billed: bool,
     /// What it is known to have used, as an outside agent does before it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spent: Option<Box<Spent>>,
+    pub(crate) spent: Option<Box<Spent>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,8 +29,10 @@ pub struct Spent {
     pub cost: Option<Usd>,
 }
 
+/// Those that may pass are tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum FaultKind {
     /// A rate limit.
     Throttled,
@@ -55,7 +60,15 @@ pub enum FaultKind {
     Withdrawn,
 }
 
+impl FaultKind {
+    /// Otherwise the call was only broken off, to go on later.
+    pub(crate) fn is_a_failure(self) -> bool {
+        !matches!(self, Self::Withdrawn | Self::SliceSpent | Self::Deferred)
+    }
+}
+
 impl Fault {
+    /// One that cost nothing.
     pub fn new(kind: FaultKind, message: impl Display) -> Self {
         Self {
             kind,
@@ -66,10 +79,11 @@ impl Fault {
         }
     }
 
-    pub fn having_spent(self, spent: Spent) -> Self {
+    pub(crate) fn having_spent(self, spent: Spent) -> Self {
         Self { spent: Some(Box::new(spent)), ..self }
     }
 
+    /// The same, but it may have cost money.
     pub fn billed(self) -> Self {
         Self { maybe_billed: true, ..self }
     }

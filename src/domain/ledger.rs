@@ -46,6 +46,17 @@ impl Ledger {
         }
     }
 
+    /// As [`Self::reserve`], for a call that can be told how much to spend: one of `shares` of what
+    /// is left, but at least `least`.
+    pub fn reserve_slice(&mut self, least: Usd, shares: u64) -> Reservation {
+        let free = self.cap - self.closed - self.open - self.margin;
+        self.reserve((self.cap - self.closed).scaled(1, shares).min(free).max(least))
+    }
+
+    pub fn margin(&self) -> Usd {
+        self.margin
+    }
+
     /// `cost` is `None` if it is not known. `overshoot` is by how much it passed its worst case.
     pub fn settle(&mut self, held: Usd, cost: Option<Usd>, overshoot: Usd) {
         let cost = cost.unwrap_or(held);

@@ -4,6 +4,8 @@
 //! that every later release must open.
 
 pub mod agent;
+pub mod checks;
+pub mod command;
 pub mod conversation;
 pub mod delegation;
 pub mod entry;
@@ -12,6 +14,7 @@ pub mod fault;
 pub mod flow;
 pub mod ids;
 pub mod ledger;
+pub mod memory;
 pub mod money;
 pub mod outside;
 pub mod permissions;
@@ -20,7 +23,9 @@ pub mod replay;
 pub mod report;
 pub mod routing;
 pub mod secrets;
+pub mod session;
 pub mod shape;
+pub mod tags;
 pub mod tally;
 pub mod template;
 pub mod text;

@@ -35,3 +35,14 @@ pub struct Briefing {
     pub dynamic_context: String,
     pub prompt: String,
 }
+
+/// The answer to its request to use a tool.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Permit {
+    Allow,
+    /// With what the program's model should be told.
+    Deny(String),
+    /// Nobody is there to answer now. Its runner refuses the call, ends the turn in good order
+    /// without another model call, and returns a `Deferred` fault with what it spent.
+    Later,
+}

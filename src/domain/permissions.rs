@@ -31,6 +31,13 @@ pub enum Ruling {
     Refuse,
 }
 
+impl Ruling {
+    /// What the model is told.
+    pub fn refusal(tool: &str) -> String {
+        format!("Your permissions are read-only, so `{tool}` is refused.")
+    }
+}
+
 impl Permissions {
     pub(crate) fn rule(self, effect: Effect, in_worktree: bool) -> Ruling {
         match (self, effect) {
@@ -145,9 +152,25 @@ impl Approvals {
         self.open.get(key).and_then(|open| open.decision.as_ref()).or(self.always.get(tool))
     }
 
+    /// The answer that covers every call of `tool`.
+    pub fn standing(&self, tool: &str) -> Option<&Decision> {
+        self.always.get(tool)
+    }
+
+    /// A hash of what the person was shown, if they answered this very request.
+    pub fn shown(&self, key: &CallKey) -> Option<u64> {
+        let answered = self.open.get(key).filter(|open| open.decision.is_some());
+        answered.map(|open| Digest::of([&*open.approval.prompt]).to_u64())
+    }
+
     /// Whether there is no need to put the question.
     pub fn knows(&self, key: &CallKey, tool: &str) -> bool {
         self.open.contains_key(key) || self.always.contains_key(tool)
+    }
+
+    pub fn keep_pending(&self, ids: &mut Vec<String>) {
+        let pending = self.pending();
+        ids.retain(|id| pending.iter().any(|approval| approval.id == *id));
     }
 
     /// Those that have no answer, oldest first.

@@ -9,10 +9,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::checks::Check;
 use super::delegation::Delegation;
 use super::flow::Options;
+use super::memory::MemoryRules;
 use super::money::Rates;
 use super::outside::Program;
+use super::routing::RouterRules;
+use super::session::DispatchRules;
 use super::tooling::{Effect, FetchRules, SandboxRules, ToolLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,10 +39,30 @@ pub struct Plan {
     pub effects: BTreeMap<String, Effect>,
     /// Set if any step has the `agent` tool.
     pub delegation: Option<Delegation>,
+    /// Nonces derive from it.
+    #[serde(default)]
+    pub seed: u64,
+    #[serde(default)]
+    pub dispatch: DispatchRules,
+    /// Set if the router is to read a person's prompt.
+    pub router: Option<RouterRules>,
+    pub session: Option<SessionPlan>,
+    /// For one `run` check.
+    #[serde(default)]
+    pub check_timeout: Duration,
     /// The extra settings file, where a resume looks for MCP servers. They can hold keys.
     pub settings_file: Option<SettingsFile>,
     /// Those it is first started with. They are here so that no run exists without its budget.
     pub options: Option<Options>,
+}
+
+/// The named session that a run continues.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionPlan {
+    pub name: String,
+    pub memory: MemoryRules,
+    /// How long a session must be idle to have ended.
+    pub ends_after: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,12 +95,19 @@ pub struct StepPlan {
     pub system: Option<String>,
     /// From cheap to strong. Never empty.
     pub ladder: Vec<Model>,
-    /// Those that children may use besides.
+    /// Those that judges and children may use besides.
     #[serde(default)]
     pub other_models: Vec<Model>,
     pub tools: Vec<String>,
     /// JSON Schema.
     pub schema: Option<Value>,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    /// Whether a model may hand its task to the next rung.
+    #[serde(default)]
+    pub self_escalates: bool,
+    /// Those of the ladder's top, for working out what the rungs below it saved.
+    pub top_rates: Option<Rates>,
     pub attempts: u32,
     pub max_turns: u32,
     pub timeout: Option<Duration>,
@@ -89,6 +120,10 @@ impl StepPlan {
     /// Every model that it may call, the ladder first.
     pub fn models(&self) -> impl Iterator<Item = &Model> {
         self.ladder.iter().chain(&self.other_models)
+    }
+
+    pub fn has_an_outside_agent(&self) -> bool {
+        self.models().any(|model| model.program.is_some())
     }
 
     pub fn model(&self, name: &str) -> Option<&Model> {
@@ -142,6 +177,21 @@ pub enum Api {
     Subprocess,
 }
 
+/// All that dispatch knows of an outside agent.
+impl Api {
+    pub fn keeps_a_session(self) -> bool {
+        self != Self::Aider
+    }
+
+    pub fn escalates_by_tag(self) -> bool {
+        matches!(self, Self::Aider | Self::Subprocess)
+    }
+
+    pub fn takes_a_spending_limit(self) -> bool {
+        self == Self::ClaudeCode
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub base_url: String,
@@ -177,10 +227,17 @@ pub struct Retry {
     pub initial_delay: Duration,
     pub max_delay: Duration,
     pub max_retry_after: Duration,
+    /// How often a rung that is down is pinged.
+    #[serde(default = "ten_seconds")]
+    pub probe_every: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timeouts {
     pub idle: Duration,
     pub grace: Duration,
+}
+
+fn ten_seconds() -> Duration {
+    Duration::from_secs(10)
 }

@@ -67,7 +67,9 @@ impl Replay {
 
     pub fn add(&mut self, mut entry: Entry) -> Result<()> {
         let mut matches = true;
-        if let Fact::Flow(flow::Msg::Finished { item, outcome, reused: false }) = &mut entry.fact {
+        if let Fact::Flow(flow::Msg::Finished { item, outcome, reused: false, .. }) =
+            &mut entry.fact
+        {
             // The fingerprint must come from the folded conversation, not from its record.
             match self.ending_of(&item.agent) {
                 Some(
@@ -107,7 +109,9 @@ impl Replay {
                     .and_then(|step| self.jobs.get(step))
                     .ok_or_else(|| misfit(entry.seq))?;
                 let job = match msg {
-                    agent::Msg::Started { brief: Some(brief), .. } => job.for_child(brief)?,
+                    agent::Msg::Started(it) if let Some(brief) = &it.brief => {
+                        job.for_child(brief)?
+                    }
                     _ => job.clone(),
                 };
                 let fresh = || Engine::new(Agent::new(job), DropEffects, ());

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::agent::Lack;
+use super::agent::{Lack, Purpose};
 use super::money::{Usage, Usd};
 use super::permissions::Approval;
-use super::plan::{Command, Plan};
-use super::tally::Tally;
+use super::plan::{Command, Plan, StepPlan};
+use super::routing::Role;
+use super::tally::{Spend, StepTally, Tally};
 use super::text::Json;
 use crate::engine::Timestamp;
 
@@ -111,6 +112,12 @@ pub struct Report {
     pub branches: Vec<String>,
     /// The cost by step and model.
     pub costs: Vec<Cost>,
+    /// How many items each rung of a ladder answered. Empty with a single model.
+    pub rungs: Vec<Rung>,
+    /// About how much less that cost than the top rung alone would have. It can be negative.
+    pub saved_usd: Option<f64>,
+    /// The named session that it continues.
+    pub session: Option<String>,
     /// Calls that gave no reply.
     pub failed_calls: u64,
     /// How often a conversation was summarised to fit the model's window.
@@ -127,7 +134,19 @@ pub struct Report {
     pub started_at_ms: u64,
 }
 
-/// What one step spent on one model.
+/// One model of a step's ladder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rung {
+    /// The step's name.
+    pub step: String,
+    /// The model's name.
+    pub model: String,
+    /// The items that it answered in this run, so without reused ones.
+    pub items: u64,
+}
+
+/// What one step spent on one model, in one role.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cost {
@@ -135,6 +154,8 @@ pub struct Cost {
     pub step: String,
     /// The model's name.
     pub model: String,
+    /// `primary`, `escalation`, `classifier`, `judge` or `subagent`.
+    pub role: String,
     /// Calls that it answered.
     pub calls: u64,
     /// Tokens used.
@@ -161,11 +182,25 @@ impl Report {
             tally.models.iter().map(|spend| Cost {
                 step: step.name.clone(),
                 model: spend.model.to_string(),
+                role: match spend.purpose {
+                    Some(purpose) => Json::of(&purpose).to_plain().into_owned(),
+                    None => Role::of(usize::from(spend.model != step.ladder[0].name)).name().into(),
+                },
                 calls: spend.calls,
                 usage: spend.usage,
                 cost_usd: spend.cost().map(Usd::dollars),
             })
         });
+        let ladders = plan.steps.iter().zip(&tally.steps).filter(|(step, _)| step.ladder.len() > 1);
+        let rungs = ladders.clone().flat_map(|(step, tally)| {
+            step.ladder.iter().map(|model| Rung {
+                step: step.name.clone(),
+                model: model.name.to_string(),
+                items: tally.answered.get(&model.name).copied().unwrap_or(0),
+            })
+        });
+        let saved =
+            ladders.map(|(step, tally)| saving(step, tally)).reduce(|a, b| Some(a? + b?)).flatten();
         Self {
             run: run.to_owned(),
             status: verdict.status,
@@ -182,6 +217,9 @@ impl Report {
             approvals: tally.approvals.pending().into_iter().map(Arc::unwrap_or_clone).collect(),
             branches: verdict.branches,
             costs: costs.collect(),
+            rungs: rungs.collect(),
+            saved_usd: saved,
+            session: plan.session.as_ref().map(|session| session.name.clone()),
             failed_calls: tally.failed_calls,
             summaries: tally.summaries,
             command: plan.command,
@@ -191,6 +229,30 @@ impl Report {
             started_at_ms: started.0,
         }
     }
+}
+
+/// What the top would have charged for the answers of the rungs below it, less all that those cost.
+fn saving(step: &StepPlan, tally: &StepTally) -> Option<f64> {
+    let top = &step.ladder.last()?.name;
+    let own = tally
+        .models
+        .iter()
+        .filter(|spend| matches!(spend.purpose, None | Some(Purpose::Classifier)));
+    let (on_top, below): (Vec<_>, Vec<_>) = own.partition(|spend| spend.model == *top);
+    let cost = |spends: Vec<&Spend>| {
+        spends.iter().try_fold(Usd::ZERO, |sum, spend| Some(sum + spend.cost()?))
+    };
+    let taken = tally.answered.get(top).copied().unwrap_or(0);
+    let spared = tally.answered.values().sum::<u64>() - taken;
+    let instead = match step.top_rates {
+        Some(rates) if spared == 0 || tally.used_below_top != Usage::default() => {
+            rates.cost(&tally.used_below_top)
+        }
+        // An outside agent's tokens are unlike a model's, so its own items are the measure.
+        _ => cost(on_top).filter(|_| taken > 0)?.scaled(spared, taken),
+    };
+    let spent = cost(below)?;
+    Some(if instead < spent { -(spent - instead).dollars() } else { (instead - spent).dollars() })
 }
 
 /// One input row and what became of it: a line of `map`'s output.

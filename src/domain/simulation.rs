@@ -21,7 +21,7 @@ use super::money::{Rates, Usage, Usd};
 use super::plan::Plan;
 use super::replay::{Replay, fold_agent};
 use super::report::Status;
-use super::routing::route;
+use super::routing::{Surroundings, route};
 use super::tally::Tally;
 use super::text::{Json, Text};
 use crate::engine::{Machine, Phase, Timestamp};
@@ -75,9 +75,21 @@ fn reply_to(index: u64, call: &Call) -> Reply {
         // A write that a crash cut short has another result, but it has one.
         (0, messages) => say(&messages.to_string()),
         (1, 1) => say("one"),
-        (2, _) if call.rung == 0 => say("two"),
+        (2, _) if &*call.model == "cheap" => say("two"),
         (3, _) if call.max_output_tokens == Some(4096) => Reply { stop: Stop::Length, ..say("3") },
         _ => say(&bytes(call).to_string()),
+    }
+}
+
+struct AllUp;
+
+impl Surroundings for AllUp {
+    fn path_exists(&self, _: &str) -> bool {
+        false
+    }
+
+    fn is_down(&self, _: usize) -> bool {
+        false
     }
 }
 
@@ -183,6 +195,7 @@ impl World {
             save: None,
             permissions: Default::default(),
             attended: false,
+            failover: false,
         };
         let (began, mut cancelled) = (self.journal.len(), false);
         self.tell_flow(&mut process, flow::Msg::Began(options));
@@ -288,16 +301,12 @@ impl World {
         let id = Some(item(index).agent);
         let is_own = |entry: &&Entry| entry.agent == id && matches!(entry.fact, Fact::Agent(_));
         let past: Vec<_> = self.journal.iter().filter(is_own).cloned().collect();
+        let metering = agent::Metering::Capped;
         let first = match past.is_empty() {
-            true => agent::Msg::Started {
-                index,
-                prompt: Text::new("task"),
-                system: None,
-                brief: None,
-                task: 0,
-                metering: agent::Metering::Capped,
-            },
-            false => agent::Msg::Resumed { index, metering: agent::Metering::Capped },
+            true => agent::Msg::Started(
+                agent::Beginning::new(index, Text::new("task"), metering).into(),
+            ),
+            false => agent::Msg::Resumed { index, metering, is_fork: false },
         };
         process.agents.insert(index, fold_agent(self.job.clone(), past).unwrap());
         self.tell_agent(process, index, first);
@@ -311,9 +320,8 @@ impl World {
             .position(|effect| matches!(effect, Effect::Call(of, ..) if *of == index));
         match cmd {
             agent::Cmd::Route(question) => {
-                process
-                    .effects
-                    .push(to_agent(agent::Msg::Routed(route(&self.job.step.ladder, question))));
+                let verdict = route(&self.job.step.ladder, None, &question, &AllUp);
+                process.effects.push(to_agent(agent::Msg::Routed(verdict.unwrap())));
             }
             agent::Cmd::Call(call) => {
                 process.effects.push(Effect::Call(index, call, Stage::Unfunded, Usd::ZERO))
@@ -338,9 +346,6 @@ impl World {
                     .push(to_agent(agent::Msg::ToolFinished { turn: call.turn, result }));
             }
             agent::Cmd::Rest { .. } => {}
-            agent::Cmd::AwaitApproval(_) | agent::Cmd::Spawn { .. } | agent::Cmd::StopChild(_) => {
-                unreachable!("nobody is asked, and there are no children")
-            }
             agent::Cmd::Record(msg) => process.effects.push(to_agent(msg)),
             agent::Cmd::CancelTurn => {
                 if let Some(Effect::Call(_, call, stage, held)) =
@@ -355,6 +360,9 @@ impl World {
                         if stage == Stage::Cleared { fault.billed() } else { fault },
                     );
                 }
+            }
+            other => {
+                unreachable!("nobody is asked, and there are no children or commands: {other:?}")
             }
         }
     }
@@ -390,7 +398,7 @@ impl World {
     }
 
     fn send(&mut self, process: &mut Process, index: u64, call: &Call, held: Usd) {
-        let question = format!("{} {:?} {}", call.rung, call.max_output_tokens, bytes(call));
+        let question = format!("{} {:?} {}", call.model, call.max_output_tokens, bytes(call));
         let id = Some(item(index).agent);
         for entry in self.journal[..process.committed].iter().filter(|entry| entry.agent == id) {
             if let Fact::Agent(agent::Msg::Replied { call, .. }) = &entry.fact {
@@ -437,6 +445,7 @@ impl World {
             call: record(call, held),
             fault,
             others_succeeded: self.rng.bool(),
+            failover: None,
         };
         process.effects.push(Effect::ToAgent(index, msg));
     }
@@ -466,6 +475,7 @@ fn record(call: &Call, held: Usd) -> CallRecord {
         held,
         overshoot: Usd::ZERO,
         summary: call.summary,
+        purpose: call.aside,
     }
 }
 

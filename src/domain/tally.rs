@@ -1,16 +1,17 @@
 //! A run's totals: a fold over its journal, the same live and afterwards.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::agent::{self, CallRecord};
+use super::agent::{self, CallRecord, Purpose};
 use super::entry::{Entry, Fact};
-use super::fault::FaultKind;
+use super::fault::{FaultKind, Spent};
 use super::flow::{self, Options};
-use super::ids::{AgentId, Digest};
+use super::ids::{AgentId, Digest, Seq};
 use super::money::{Usage, Usd};
-use super::permissions::{Approvals, CallKey};
+use super::permissions::Approvals;
 use super::report::Items;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub struct Tally {
     pub summaries: u64,
     #[serde(default)]
     pub approvals: Approvals,
+    /// Where the run became a fork, if it is one.
+    pub forked_at: Option<Seq>,
     /// Why the latest call failed, until one succeeds.
     #[serde(skip)]
     pub trouble: Option<String>,
@@ -35,6 +38,12 @@ pub struct Tally {
 pub struct StepTally {
     pub items: Items,
     pub models: Vec<Spend>,
+    /// By model: how many items it has answered in this run.
+    #[serde(default)]
+    pub answered: BTreeMap<Arc<str>, u64>,
+    /// What the answers of the rungs below the top took.
+    #[serde(default)]
+    pub used_below_top: Usage,
     /// Sums of outcomes' digests: a sum, because the order of finishing must not matter.
     ok_digests: u64,
     failed_digests: u64,
@@ -43,6 +52,7 @@ pub struct StepTally {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spend {
     pub model: Arc<str>,
+    pub purpose: Option<Purpose>,
     pub calls: u64,
     pub usage: Usage,
     known_cost: Usd,
@@ -56,7 +66,7 @@ impl Spend {
 }
 
 impl Tally {
-    pub fn add(&mut self, Entry { agent, fact, .. }: &Entry) {
+    pub fn add(&mut self, Entry { agent, fact, seq, .. }: &Entry) {
         match fact {
             Fact::Planned(plan) => {
                 self.options = plan.options.clone();
@@ -71,6 +81,7 @@ impl Tally {
                 agent.iter().for_each(|agent| self.add_to_approvals(agent, msg));
             }
             Fact::Forked(options) => {
+                self.forked_at = Some(*seq);
                 (self.options, self.approvals) = (Some(options.clone()), Approvals::default());
             }
             Fact::Ended(_) => {}
@@ -88,7 +99,7 @@ impl Tally {
                 (step.items.total, step.items.failed, step.failed_digests) = (*total, 0, 0);
             }
             flow::Msg::Decided { ids, decision } => self.approvals.decide(ids, decision),
-            flow::Msg::Finished { item, outcome, reused } => {
+            flow::Msg::Finished { item, outcome, reused, .. } => {
                 self.approvals.close_all_of(&item.agent);
                 let Some(step) = self.steps.get_mut(item.step) else { return };
                 let (count, digests) = match outcome.output() {
@@ -100,6 +111,10 @@ impl Tally {
                 let placed = format!("{} {}", item.index, outcome.digest);
                 *digests = digests.wrapping_add(Digest::of([&placed, output]).to_u64());
                 step.items.reused += u64::from(*reused);
+                if outcome.output().is_some() && !reused {
+                    *step.answered.entry(outcome.model.clone()).or_default() += 1;
+                    step.used_below_top += outcome.used.as_deref().copied().unwrap_or_default();
+                }
             }
             _ => {}
         }
@@ -110,22 +125,16 @@ impl Tally {
             agent::Msg::Reserved { held, .. } => self.unconfirmed += *held,
             agent::Msg::Replied { call, reply } => {
                 self.trouble = None;
-                self.margin = self.margin.max(call.overshoot);
                 self.summaries += u64::from(call.summary);
-                if reply.cost.is_some() {
-                    self.unconfirmed = self.unconfirmed - call.held;
-                }
-                let Some(spend) = self.spend(call) else { return };
-                spend.calls += 1;
-                spend.usage += reply.usage.unwrap_or_default();
-                spend.known_cost += reply.cost.unwrap_or_default();
-                spend.calls_of_unknown_cost += u64::from(reply.cost.is_none());
+                self.add_cost(call, Spent { usage: reply.usage, cost: reply.cost });
             }
             agent::Msg::CallFailed { call, fault, .. } => {
-                if !fault.maybe_billed {
-                    self.unconfirmed = self.unconfirmed - call.held;
+                match &fault.spent {
+                    Some(spent) => self.add_cost(call, **spent),
+                    None if fault.maybe_billed => {}
+                    None => self.unconfirmed = self.unconfirmed - call.held,
                 }
-                if !matches!(fault.kind, FaultKind::Withdrawn | FaultKind::OverBudget) {
+                if fault.kind.is_a_failure() && fault.kind != FaultKind::OverBudget {
                     self.failed_calls += 1;
                     self.trouble = Some(fault.message.clone());
                 }
@@ -134,11 +143,23 @@ impl Tally {
         }
     }
 
+    fn add_cost(&mut self, call: &CallRecord, Spent { usage, cost }: Spent) {
+        self.margin = self.margin.max(call.overshoot);
+        if cost.is_some() {
+            self.unconfirmed = self.unconfirmed - call.held;
+        }
+        let Some(spend) = self.spend(call) else { return };
+        spend.calls += 1;
+        spend.usage += usage.unwrap_or_default();
+        spend.known_cost += cost.unwrap_or_default();
+        spend.calls_of_unknown_cost += u64::from(cost.is_none());
+    }
+
     fn add_to_approvals(&mut self, agent: &AgentId, msg: &agent::Msg) {
         use agent::Msg::*;
         match msg {
-            Asked { turn, call_id, approval: Some(approval) } => {
-                self.approvals.ask(CallKey::new(agent, *turn, call_id), approval.clone());
+            Asked { asking, approval: Some(approval), .. } => {
+                self.approvals.ask(asking.key(agent), approval.clone());
             }
             Cleared { turn, call_id } | Approved { turn, call_id, .. } => {
                 self.approvals.close(agent, *turn, call_id);
@@ -153,10 +174,17 @@ impl Tally {
 
     fn spend(&mut self, call: &CallRecord) -> Option<&mut Spend> {
         let models = &mut self.steps.get_mut(call.step)?.models;
-        let at = models.iter().position(|spend| spend.model == call.model).unwrap_or_else(|| {
-            models.push(Spend { model: call.model.clone(), ..Spend::default() });
-            models.len() - 1
-        });
+        let at = models
+            .iter()
+            .position(|spend| (&spend.model, spend.purpose) == (&call.model, call.purpose))
+            .unwrap_or_else(|| {
+                models.push(Spend {
+                    model: call.model.clone(),
+                    purpose: call.purpose,
+                    ..Spend::default()
+                });
+                models.len() - 1
+            });
         models.get_mut(at)
     }
 

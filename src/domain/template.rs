@@ -10,6 +10,7 @@ use super::ids::Digest;
 use super::text::Json;
 use crate::error::{Error, Result};
 
+const NAMES: [&str; 2] = ["item", "index"];
 const PROMPT: &str = "the prompt";
 const SYSTEM: &str = "the system prompt";
 /// Instructions that one rendering may take, so that an endless loop is an error and not a hang.
@@ -37,24 +38,11 @@ impl Rendered {
 
 impl Prompts {
     pub fn new(prompt: &str, system: Option<&str>) -> Result<Self> {
-        let mut templates = Environment::new();
-        templates.set_undefined_behavior(UndefinedBehavior::Strict);
-        templates.set_auto_escape_callback(|_| AutoEscape::None);
-        templates.set_fuel(Some(FUEL));
-        templates.set_debug(true);
-        templates.set_formatter(|out, _, value| {
-            Ok(match value.kind() {
-                ValueKind::None => Ok(()),
-                ValueKind::Bool | ValueKind::Seq | ValueKind::Map => {
-                    out.write_str(Json::of(value).get())
-                }
-                _ => write!(out, "{value}"),
-            }?)
-        });
+        let templates = environment();
         let mut prompts = Self { templates, fixed_system: None, system_varies: false };
-        prompts.add(PROMPT, prompt)?;
+        add(&mut prompts.templates, PROMPT, prompt, &NAMES)?;
         if let Some(system) = system {
-            prompts.add(SYSTEM, system)?;
+            add(&mut prompts.templates, SYSTEM, system, &NAMES)?;
             prompts.system_varies = prompts.uses_the_row(SYSTEM);
             if !prompts.system_varies {
                 prompts.fixed_system = Some(prompts.fill(SYSTEM, context! {}).map_err(explain)?);
@@ -66,21 +54,6 @@ impl Prompts {
     /// A template that renders as exactly `text`.
     pub fn literal(text: &str) -> String {
         text.replace('{', "{{ '{' }}")
-    }
-
-    fn add(&mut self, name: &'static str, source: &str) -> Result<()> {
-        self.templates.add_template_owned(name, source.to_owned()).map_err(explain)?;
-        let known = |variable: &str| {
-            matches!(variable, "item" | "index")
-                || self.templates.globals().any(|(global, _)| global == variable)
-        };
-        match self.variables(name, false).into_iter().find(|variable| !known(variable)) {
-            None => Ok(()),
-            Some(variable) => Err(Error::input(format!(
-                "{name} uses `{variable}`, which does not exist; the names are `item` and `index`"
-            ))
-            .next(format!("for a column, write `{{{{ item.{variable} }}}}`"))),
-        }
     }
 
     fn variables(&self, name: &str, nested: bool) -> BTreeSet<String> {
@@ -100,9 +73,7 @@ impl Prompts {
     /// The columns that the templates name as `item.COLUMN`.
     pub fn columns(&self) -> Vec<String> {
         let paths = [PROMPT, SYSTEM].into_iter().flat_map(|name| self.variables(name, true));
-        paths
-            .filter_map(|path| Some(path.strip_prefix("item.")?.split('.').next()?.into()))
-            .collect()
+        fields(&paths.collect::<Vec<_>>(), "item")
     }
 
     pub fn fixed_system(&self) -> Option<&str> {
@@ -110,14 +81,7 @@ impl Prompts {
     }
 
     pub fn render(&self, item: &Json, index: u64) -> Result<Rendered> {
-        let (item, row) = match item.read().map_err(Error::input)? {
-            serde_json::Value::Object(mut fields) => {
-                keep_long_numbers(&mut fields, item);
-                let row = Arc::new(Row { fields, missed: Mutex::default() });
-                (Value::from_dyn_object(row.clone()), Some(row))
-            }
-            other => (Value::from(Serde(other)), None),
-        };
+        let (item, row) = as_value(item)?;
         let fill = |name| {
             self.fill(name, context! { item => item.clone(), index }).map_err(|error| {
                 match (error.kind(), &row) {
@@ -140,6 +104,90 @@ impl Prompts {
     fn fill(&self, name: &str, values: Value) -> Result<String, minijinja::Error> {
         self.templates.get_template(name)?.render(values)
     }
+}
+
+pub fn environment() -> Environment<'static> {
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_auto_escape_callback(|_| AutoEscape::None);
+    templates.set_fuel(Some(FUEL));
+    templates.set_debug(true);
+    templates.set_formatter(|out, _, value| {
+        Ok(match value.kind() {
+            ValueKind::None => Ok(()),
+            ValueKind::Bool | ValueKind::Seq | ValueKind::Map => {
+                out.write_str(Json::of(value).get())
+            }
+            _ => write!(out, "{value}"),
+        }?)
+    });
+    templates
+}
+
+/// Compiles a template that may use `names`, and returns those that it does use, with their fields.
+pub fn add(
+    templates: &mut Environment<'static>,
+    name: &str,
+    source: &str,
+    names: &[&str],
+) -> Result<Vec<String>> {
+    templates.add_template_owned(name.to_owned(), source.to_owned()).map_err(explain)?;
+    let used = templates.get_template(name).map_err(explain)?.undeclared_variables(true);
+    let known = |variable: &&str| {
+        names.contains(variable) || templates.globals().any(|(global, _)| global == *variable)
+    };
+    match used
+        .iter()
+        .filter_map(|path| path.split('.').next())
+        .filter(|variable| !known(variable))
+        .min()
+    {
+        None => Ok(used.into_iter().collect()),
+        Some(variable) => {
+            let (last, others) = names.split_last().unwrap_or((&"", &[]));
+            let names = format!("`{}` and `{last}`", others.join("`, `"));
+            Err(Error::input(format!(
+                "{name} uses `{variable}`, which does not exist; the names are {names}"
+            ))
+            .next(format!("for a column, write `{{{{ item.{variable} }}}}`")))
+        }
+    }
+}
+
+/// The fields that are named as `of.FIELD` among these paths.
+pub fn fields<'a>(paths: impl IntoIterator<Item = &'a String>, of: &str) -> Vec<String> {
+    let field = |path: &String| {
+        Some(path.strip_prefix(of)?.strip_prefix('.')?.split('.').next()?.to_owned())
+    };
+    paths.into_iter().filter_map(field).collect()
+}
+
+/// What a check's templates can use.
+pub struct Names<'a> {
+    pub output: &'a Json,
+    pub item: Option<&'a Json>,
+    pub index: u64,
+}
+
+impl Names<'_> {
+    pub fn fill(&self, templates: &Environment<'_>, name: &str) -> Result<String> {
+        let output =
+            Value::from(Serde(self.output.read::<serde_json::Value>().map_err(Error::input)?));
+        let item = self.item.map(as_value).transpose()?.map(|(item, _)| item);
+        let values = context! { output, item, index => self.index };
+        templates.get_template(name).and_then(|template| template.render(values)).map_err(explain)
+    }
+}
+
+fn as_value(item: &Json) -> Result<(Value, Option<Arc<Row>>)> {
+    Ok(match item.read().map_err(Error::input)? {
+        serde_json::Value::Object(mut fields) => {
+            keep_long_numbers(&mut fields, item);
+            let row = Arc::new(Row { fields, missed: Mutex::default() });
+            (Value::from_dyn_object(row.clone()), Some(row))
+        }
+        other => (Value::from(Serde(other)), None),
+    })
 }
 
 fn explain(error: minijinja::Error) -> Error {

@@ -68,24 +68,27 @@ impl fmt::Debug for Json {
 pub struct Text(Json);
 
 impl Text {
+    /// Escapes it, once.
     pub fn new(text: &str) -> Self {
         Self(Json::of(text))
     }
 
+    /// As a JSON string.
     pub fn quoted(&self) -> &str {
         self.0.get()
     }
 
+    /// As it was written.
     pub fn plain(&self) -> Cow<'_, str> {
         self.0.to_plain()
     }
 
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         let starts_with_a_word = self.quoted().as_bytes()[1].is_ascii_alphanumeric();
         !starts_with_a_word && self.plain().trim().is_empty()
     }
 
-    pub fn to_json(&self) -> Json {
+    pub(crate) fn to_json(&self) -> Json {
         self.0.clone()
     }
 }
@@ -105,4 +108,10 @@ pub fn abridge(text: &str, most: usize) -> Cow<'_, str> {
     let head = &text[..text.floor_char_boundary(most - most / 3)];
     let tail = &text[text.ceil_char_boundary(text.len() - most / 3)..];
     format!("{head} […] {tail}").into()
+}
+
+/// Runs of letters and digits.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+        .filter(|word| !word.is_empty())
 }

@@ -9,16 +9,24 @@ use super::text::Json;
 
 /// A tool as a model is told of it.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct ToolSpec {
+    /// What it is called by.
     pub name: String,
+    /// When to use it.
     pub description: String,
     /// JSON Schema.
     pub parameters: Json,
 }
 
 impl ToolSpec {
+    pub(crate) fn new(name: &str, description: &str, parameters: &str) -> Self {
+        let parameters = Json::parse(parameters).expect("a built-in tool's schema is JSON");
+        Self { name: name.into(), description: description.into(), parameters }
+    }
+
     /// About how many bytes it takes in a request, never fewer than its text has.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         64 + self.name.len() + self.description.len() + self.parameters.get().len()
     }
 }

@@ -5,6 +5,7 @@
 
 mod draft;
 mod index;
+mod memory;
 mod reader;
 mod store;
 mod writer;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 pub use draft::Draft;
 pub use index::Index;
+pub use memory::{Memory, SessionInfo};
 pub use reader::{END, Row, RunFile};
 use rusqlite::{Connection, params};
 pub use store::{Ownership, Store};

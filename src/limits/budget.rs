@@ -14,6 +14,8 @@ pub struct Budget {
 pub struct Hold<'a> {
     budget: &'a Budget,
     pub held: Usd,
+    /// `held`, less what earlier overshoots have taught the ledger to add.
+    pub worst_case: Usd,
     /// `None` if it is not known, which counts as all that was held.
     pub cost: Option<Usd>,
     pub overshoot: Usd,
@@ -24,11 +26,23 @@ impl Budget {
         Self { cap, ledger: Turnstile::new(Ledger::new(cap, already, margin)) }
     }
 
-    /// Waits for other calls to settle if that could make room.
-    pub async fn reserve(&self, worst_case: Usd) -> Result<Hold<'_>, Fault> {
-        let look = |ledger: &mut Ledger| match ledger.reserve(worst_case) {
+    /// Waits for other calls to settle if that could make room. With `shares`, it holds up to that
+    /// part of what is left, if that is more than `worst_case`.
+    pub async fn reserve(&self, worst_case: Usd, shares: Option<u64>) -> Result<Hold<'_>, Fault> {
+        let reserve = |ledger: &mut Ledger| match shares {
+            Some(shares) => ledger.reserve_slice(worst_case, shares),
+            None => ledger.reserve(worst_case),
+        };
+        let look = |ledger: &mut Ledger| match reserve(ledger) {
             Reservation::Held(held) => {
-                Turn::Pass(Ok(Hold { budget: self, held, cost: None, overshoot: Usd::ZERO }))
+                let worst_case = held - ledger.margin();
+                Turn::Pass(Ok(Hold {
+                    budget: self,
+                    held,
+                    worst_case,
+                    cost: None,
+                    overshoot: Usd::ZERO,
+                }))
             }
             Reservation::Wait => Turn::Wait(None),
             Reservation::Refused { left } => {

@@ -58,6 +58,21 @@ impl Pricing {
         if self.is_free() { Some(Usd::ZERO) } else { self.cost(&usage?, at) }
     }
 
+    /// Those of a short prompt.
+    pub fn rates(&self, at: SystemTime) -> Option<Rates> {
+        let rate = |count: fn(&mut Usage) -> &mut u64| {
+            let mut usage = Usage::default();
+            *count(&mut usage) = 1000;
+            Some(self.cost(&usage, at)?.scaled(1000, 1))
+        };
+        Some(Rates {
+            input: rate(|usage| &mut usage.input_tokens)?,
+            output: rate(|usage| &mut usage.output_tokens)?,
+            cache_read: rate(|usage| &mut usage.cache_read_tokens)?,
+            cache_write: rate(|usage| &mut usage.cache_write_tokens)?,
+        })
+    }
+
     pub fn is_free(&self) -> bool {
         matches!(self, Self::Flat(rates) if *rates == Rates::default())
     }

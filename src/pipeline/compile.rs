@@ -2,20 +2,27 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::Pipeline;
+use crate::domain::agent::ESCALATE_TOOL;
+use crate::domain::checks::{Check, Checks};
 use crate::domain::delegation::AGENT_TOOL;
 use crate::domain::ids::Digest;
-use crate::domain::plan::{Command, Endpoint, Model, Plan, StepPlan, Table};
+use crate::domain::plan::{Api, Command, Endpoint, Model, Plan, SessionPlan, StepPlan, Table};
+use crate::domain::session::Directive;
 use crate::domain::shape::Shape;
-use crate::domain::template::{Prompts, Rendered};
+use crate::domain::template::{Prompts, Rendered, column_key};
 use crate::domain::text::{Json, abridge};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown};
 use crate::settings::Settings;
 
 /// A pipeline whose step is sound, and whose rows are yet to be read.
 pub(crate) struct Compiled {
     pipeline: Pipeline,
     prompts: Prompts,
+    /// The columns that its checks name.
+    checked_columns: Vec<String>,
     pub plan: Plan,
     /// What the user should know, though it is no error.
     pub notices: Vec<String>,
@@ -59,12 +66,46 @@ impl Compiled {
         let mut tools = step.tools.clone().unwrap_or_else(|| defaults.collect());
         tools.sort();
         tools.dedup();
+        // Every rung below the top has it anyway.
+        tools.retain(|name| name != ESCALATE_TOOL);
         let schema = step.returns.as_ref().map(|returns| returns.0.clone());
         schema.clone().map(Shape::new).transpose()?;
 
         let delegation = tools.iter().any(|name| name == AGENT_TOOL).then(|| settings.delegation());
         let mut other_models =
             delegation.as_ref().map_or(Ok(Vec::new()), |_| settings.models_for_children())?;
+        let mut checks = step.checks.clone();
+        for check in &mut checks {
+            let Check::Judge { model: name, .. } = check else { continue };
+            let top = ladder.iter().rfind(|model| model.program.is_none()).cloned();
+            let judge = name
+                .as_ref()
+                .map(|name| settings.resolve(name, &Default::default()))
+                .transpose()?
+                .or(top);
+            let judge = judge.filter(|judge| judge.program.is_none()).ok_or_else(|| {
+                Error::input("an outside agent cannot be a judge")
+                    .next("name a model with --judge-model")
+            })?;
+            *name = Some(judge.name.to_string());
+            other_models
+                .extend(other_models.iter().all(|other| other.name != judge.name).then_some(judge));
+        }
+        let compiled = Checks::new(&checks)?;
+        check_fields(&compiled, schema.as_ref())?;
+        let is_routed = !has_rows && ladder.len() > 1;
+        let session = pipeline
+            .session
+            .as_deref()
+            .map(|name| session_plan(name, has_rows, settings))
+            .transpose()?;
+        if is_routed
+            && session.is_none()
+            && Directive::split(&step.prompt).is_some_and(|(_, rest)| rest.is_empty())
+        {
+            return Err(Error::input("by itself that pins the later turns of a session")
+                .next("add --session NAME, or a prompt after it"));
+        }
         other_models.retain(|other| ladder.iter().all(|rung| rung.name != other.name));
 
         let step = StepPlan {
@@ -73,6 +114,9 @@ impl Compiled {
             items: 0,
             prompt,
             system,
+            self_escalates: ladder.len() > 1,
+            top_rates: None,
+            checks,
             ladder,
             other_models,
             tools,
@@ -94,10 +138,15 @@ impl Compiled {
             fetch: settings.fetch.clone(),
             effects: Default::default(),
             delegation,
+            seed: fastrand::u64(..),
+            dispatch: settings.dispatch,
+            router: is_routed.then(|| settings.router.clone()),
+            session,
+            check_timeout: settings.check_timeout(),
             settings_file: settings.file.clone(),
             options: None,
         };
-        Ok(Self { pipeline, prompts, plan, notices })
+        Ok(Self { pipeline, prompts, checked_columns: compiled.fields("item"), plan, notices })
     }
 
     /// Renders the prompt for every row, and passes on those that are to run, with their index.
@@ -119,6 +168,17 @@ impl Compiled {
             None => visit(Json::of(&self.pipeline.step.prompt))?,
             Some(source) => {
                 let layout = source.read(&self.prompts.columns(), visit)?;
+                let is_there = |name: &&String| {
+                    layout.columns.iter().any(|column| column_key(column) == column_key(name))
+                };
+                if let Some(name) = self
+                    .checked_columns
+                    .iter()
+                    .find(|name| !layout.columns.is_empty() && !is_there(name))
+                {
+                    return Err(unknown("column", name, layout.columns.iter().map(String::as_str))
+                        .at("a check"));
+                }
                 if rows == 0 {
                     self.notices.push(format!("{} has no rows", source.path.display()));
                 }
@@ -139,7 +199,10 @@ impl Compiled {
     pub fn into_plan(mut self) -> Plan {
         for step in &mut self.plan.steps {
             // What tools find can change, and `ask` means "now".
-            if step.table.is_some() && step.tools.is_empty() {
+            let is_unknowable = |model: &Model| {
+                model.program.is_some() || (model.api == Api::Custom && model.revision.is_none())
+            };
+            if step.table.is_some() && step.tools.is_empty() && !step.models().any(is_unknowable) {
                 step.reuse_key = Some(reuse_key(step, self.prompts.fixed_system()));
             }
         }
@@ -164,5 +227,47 @@ fn reuse_key(step: &StepPlan, system: Option<&str>) -> String {
         ))
     };
     let ladder: Vec<_> = step.ladder.iter().map(rung).collect();
-    Digest::of([Json::of(&(ladder, system, &step.schema, step.attempts)).get()]).to_hex()
+    let judges: Vec<_> = step.other_models.iter().map(rung).collect();
+    let checks = (!step.checks.is_empty()).then(|| Json::of(&(&step.checks, judges)));
+    let request = Json::of(&(ladder, system, &step.schema, step.attempts));
+    Digest::of([request.get()].into_iter().chain(checks.as_ref().map(Json::get))).to_hex()
+}
+
+/// A misspelt field would fail every answer, and send each up the whole ladder.
+fn check_fields(checks: &Checks, schema: Option<&Value>) -> Result<()> {
+    let closed = schema.filter(|schema| schema["additionalProperties"] == false);
+    let known = closed.and_then(|schema| schema["properties"].as_object());
+    for field in checks.fields("output") {
+        match (schema, known) {
+            (None, _) => {
+                return Err(Error::input(format!(
+                    "a check uses `output.{field}`, but the answer is plain text"
+                ))
+                .next("give it fields with --returns, or use a filter, as in `output | length`"));
+            }
+            (_, Some(known)) if !known.contains_key(&field) => {
+                return Err(unknown("field of `output`", &field, known.keys().map(String::as_str))
+                    .at("a check"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn session_plan(name: &str, has_rows: bool, settings: &Settings) -> Result<SessionPlan> {
+    if has_rows {
+        return Err(
+            Error::input("rows have no session").next("use `ask`, or leave the session out")
+        );
+    }
+    if name.trim().is_empty() || name.len() > 100 || name.contains(char::is_control) {
+        return Err(Error::input("a session's name must be one line of 1 to 100 bytes")
+            .next("choose another"));
+    }
+    Ok(SessionPlan {
+        name: name.to_owned(),
+        memory: settings.memory,
+        ends_after: settings.session_idle(),
+    })
 }

@@ -10,6 +10,7 @@ pub(crate) use compile::Compiled;
 pub use estimate::Estimate;
 use serde_json::{Map, Value};
 
+use crate::domain::checks::Check;
 use crate::domain::money::Usd;
 use crate::domain::permissions::Permissions;
 use crate::domain::shape::schema_for;
@@ -23,6 +24,7 @@ pub struct Pipeline {
     step: Step,
     rows: Option<Rows>,
     sample: Option<u64>,
+    session: Option<String>,
     pub(crate) options: RunOptions,
 }
 
@@ -43,12 +45,14 @@ pub struct RunOptions {
     /// Someone will answer approvals while it runs. Otherwise it ends as
     /// [`Status::Waiting`](crate::Status::Waiting) once only they are left.
     pub attended: bool,
+    /// Rows pass over a rung that is down, instead of pausing the run.
+    pub failover: bool,
 }
 
 impl Pipeline {
     /// One agent. Its prompts are plain text, and by default it has the read-only tools.
     pub fn ask(step: Step) -> Self {
-        Self { step, rows: None, sample: None, options: RunOptions::default() }
+        Self { step, rows: None, sample: None, session: None, options: RunOptions::default() }
     }
 
     /// One agent per row. Its prompts are Jinja templates over `item` and `index`, and by default
@@ -60,6 +64,11 @@ impl Pipeline {
     /// Checks every row but runs only the first `rows`, and projects the cost of all.
     pub fn sample(self, rows: u64) -> Self {
         Self { sample: Some(rows), ..self }
+    }
+
+    /// For [`Self::ask`]: continues the conversation of this name, or begins it.
+    pub fn session(self, name: impl Into<String>) -> Self {
+        Self { session: Some(name.into()), ..self }
     }
 
     /// Sets the budget, the concurrency and the output file.
@@ -83,6 +92,8 @@ pub struct Step {
     pub tools: Option<Vec<String>>,
     /// The shape that its answer must have.
     pub returns: Option<Returns>,
+    /// What else its answer must pass, in order.
+    pub checks: Vec<Check>,
     /// Tries at an acceptable answer on each model.
     pub attempts: Option<u32>,
     /// Model calls for one agent.

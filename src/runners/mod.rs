@@ -31,50 +31,72 @@ use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
 use crate::notice::Notifier;
 
+/// A whole reply, or why there is none.
 pub type TurnResult = Result<Reply, Fault>;
 
-pub trait TurnRunner: Send + Sync {
+/// A back end. Give your own to [`Builder::runner`](crate::Builder::runner), and it is a model like
+/// any other. It does inference only: retries, tools, checks and budgets are seen to.
+pub trait TurnRunner: Send + Sync + 'static {
+    /// What to call it where a model is named.
     fn name(&self) -> &str;
 
-    /// Whether the back end is there and takes our key. Costs nothing.
+    /// Whether the back end is there and takes our key. It should cost nothing.
     fn ping(&self) -> BoxFuture<'_, Result<(), Fault>>;
 
-    /// One attempt at one call. Dropping the future cancels it.
+    /// One attempt at one call. It runs on the run's own tokio threads, so it must not block.
+    /// Dropping the future cancels it.
     fn execute<'a>(
         &'a self,
         request: &'a TurnRequest,
         deltas: Deltas<'a>,
     ) -> BoxFuture<'a, TurnResult>;
 
-    /// For an outside agent that can be given a spending limit: the most by which it can pass that.
-    fn overshoot(&self, _request: &TurnRequest) -> Option<Usd> {
-        None
-    }
-
-    /// Which weights it loaded, if it loads any.
+    /// Which weights or version answer. The answers of your own runner are reused by later runs
+    /// only if it says.
     fn revision(&self) -> Option<&str> {
         None
     }
+
+    /// For an outside agent that can be given a spending limit: the most by which it can pass that.
+    #[doc(hidden)]
+    fn overshoot(&self, _request: &TurnRequest) -> Option<Usd> {
+        None
+    }
 }
 
+/// One call to a model.
 #[derive(Clone)]
 pub struct TurnRequest {
-    pub turn: TurnId,
+    pub(crate) turn: TurnId,
+    /// The system prompt. It asks for the answer's shape, if there is one.
     pub system: Option<Text>,
+    /// The conversation so far.
     pub messages: Arc<Vec<Message>>,
+    /// Those that the model may call.
     pub tools: Arc<[Arc<ToolSpec>]>,
-    pub shape: Option<Arc<Shape>>,
+    /// Otherwise they are only callsheet's own, which a model that takes no tools can do without.
+    pub(crate) needs_tools: bool,
+    pub(crate) shape: Option<Arc<Shape>>,
+    /// A reply that would be longer must end with [`Stop::Length`](crate::Stop::Length).
     pub max_output_tokens: Option<u32>,
+    /// At temperature 0, and not streamed.
+    pub(crate) is_exact: bool,
     /// For an outside agent, which gets this instead of `system`, `messages` and `tools`.
-    pub outside: Option<Box<outside::Turn>>,
+    pub(crate) outside: Option<Box<outside::Turn>>,
 }
 
-/// Where pieces of a reply go as they arrive. `None` when nobody is listening.
+/// Takes [`EventKind::Text`] and [`EventKind::Reasoning`] as they arrive. `None` when nobody is
+/// listening.
 pub type Deltas<'a> = Option<&'a (dyn Fn(EventKind) + Sync)>;
 
 impl TurnRequest {
+    /// The JSON Schema that the answer must match.
+    pub fn schema(&self) -> Option<&serde_json::Value> {
+        self.shape.as_deref().map(Shape::schema)
+    }
+
     /// About the size of the request, and never less than that of its text.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let tools = self.tools.iter().map(|tool| tool.bytes());
         self.system.as_ref().map_or(0, |system| system.quoted().len())
             + self.messages.iter().map(Message::bytes).sum::<usize>()
@@ -84,7 +106,7 @@ impl TurnRequest {
 
     /// No token is shorter than a byte. Providers add a chat template to every request, and
     /// instructions of their own to one with tools or a schema.
-    pub fn most_input_tokens(&self) -> u64 {
+    pub(crate) fn most_input_tokens(&self) -> u64 {
         let added = if self.tools.is_empty() && self.shape.is_none() { 128 } else { 1024 };
         self.bytes() as u64 + added
     }

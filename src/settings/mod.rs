@@ -8,6 +8,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use config::{Config, ConfigError, Environment, File, FileFormat};
 use etcetera::AppStrategy as _;
@@ -19,9 +20,12 @@ use values::{Dollars, ModelList, Positive, Span};
 
 use crate::domain::delegation::{AgentType, Delegation};
 use crate::domain::ids::Digest;
+use crate::domain::memory::MemoryRules;
 use crate::domain::money::Usd;
 use crate::domain::permissions::Permissions;
 use crate::domain::plan::{Retry, SettingsFile, Timeouts};
+use crate::domain::routing::RouterRules;
+use crate::domain::session::DispatchRules;
 use crate::domain::tooling::{FetchRules, SandboxRules, ToolLimits};
 use crate::error::{Error, Result};
 use crate::rows::read_text;
@@ -70,6 +74,9 @@ pub struct Settings {
     agent: AgentSettings,
     retry: RetrySettings,
     timeouts: TimeoutSettings,
+    pub(crate) router: RouterRules,
+    pub(crate) dispatch: DispatchRules,
+    pub(crate) memory: MemoryRules,
     tools: ToolSettings,
     pub(crate) sandbox: SandboxRules,
     pub(crate) fetch: FetchRules,
@@ -81,6 +88,9 @@ pub struct Settings {
     /// The extra file that they were loaded with.
     #[serde(skip)]
     pub(crate) file: Option<SettingsFile>,
+    /// The names of the program's own runners.
+    #[serde(skip)]
+    runners: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -101,6 +111,7 @@ struct RetrySettings {
     initial_delay: Span,
     max_delay: Span,
     max_retry_after: Span,
+    probe_every: Span,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -108,6 +119,8 @@ struct RetrySettings {
 struct TimeoutSettings {
     idle: Span,
     grace: Span,
+    check: Span,
+    session: Span,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -201,7 +214,7 @@ impl Settings {
         self.agent.max_turns.0
     }
 
-    pub(crate) fn agent_timeout(&self) -> Option<std::time::Duration> {
+    pub(crate) fn agent_timeout(&self) -> Option<Duration> {
         self.agent.timeout.map(|timeout| timeout.0)
     }
 
@@ -211,18 +224,28 @@ impl Settings {
     }
 
     pub(crate) fn retry(&self) -> Retry {
-        let RetrySettings { max_attempts, initial_delay, max_delay, max_retry_after } = self.retry;
+        let RetrySettings { max_attempts, initial_delay, max_delay, max_retry_after, probe_every } =
+            self.retry;
         Retry {
             max_attempts: max_attempts.0,
             initial_delay: initial_delay.0,
             max_delay: max_delay.0,
             max_retry_after: max_retry_after.0,
+            probe_every: probe_every.0,
         }
     }
 
     pub(crate) fn tool_limits(&self) -> ToolLimits {
         let ToolSettings { max_output_bytes, allow_secret_files, timeout } = self.tools;
         ToolLimits { max_output_bytes, allow_secret_files, timeout: timeout.0 }
+    }
+
+    pub(crate) fn check_timeout(&self) -> Duration {
+        self.timeouts.check.0
+    }
+
+    pub(crate) fn session_idle(&self) -> Duration {
+        self.timeouts.session.0
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {

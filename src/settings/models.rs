@@ -83,7 +83,9 @@ impl Settings {
                 ..Default::default()
             },
             (None, None)
-                if name == "local" || self.providers.get(name).is_some_and(|it| it.is_program) =>
+                if name == "local"
+                    || self.runners.iter().any(|own| own == name)
+                    || self.providers.get(name).is_some_and(|it| it.is_program) =>
             {
                 NamedModel { provider: name.into(), ..Default::default() }
             }
@@ -111,12 +113,24 @@ impl Settings {
         Ok(models.into_values().collect())
     }
 
+    pub(crate) fn add_runner(&mut self, name: &str) -> Result<()> {
+        let is_taken =
+            self.providers.contains_key(name) || self.runners.iter().any(|own| own == name);
+        if is_taken || name == "local" || name.trim().is_empty() || name.contains(['/', ',']) {
+            return Err(Error::input(format!("`{name}` cannot be a runner's name"))
+                .next("choose one with no `/` or `,` that no provider has"));
+        }
+        self.runners.push(name.to_owned());
+        Ok(())
+    }
+
     fn unknown_model(&self, name: &str) -> Error {
         let form = |(name, provider): (&String, &Provider)| {
             if provider.is_program { name.clone() } else { format!("{name}/MODEL") }
         };
         let providers = self.providers.iter().map(form);
-        let forms: Vec<String> = providers.chain(["local".into()]).collect();
+        let forms: Vec<String> =
+            providers.chain(["local".into()]).chain(self.runners.clone()).collect();
         unknown("model", name, self.named_models().chain(forms.iter().map(String::as_str)))
     }
 
@@ -152,6 +166,10 @@ impl Settings {
                     std::path::absolute(&model.id).map_err(Error::input)?.to_string_lossy().into();
             }
             return Ok(model);
+        }
+        if self.runners.contains(&named.provider) {
+            let price = named.price.map(|price| Price::Flat(price.rates(Api::Custom)));
+            return Ok(Model { api: Api::Custom, id: named.provider, price, ..model });
         }
         let Some(provider) = self.providers.get(&named.provider) else {
             let known = self.providers.keys().map(String::as_str).chain(["local"]);

@@ -1,6 +1,7 @@
 //! Tools: built-in, from MCP servers, and a program's own. Whatever goes wrong in one is a result
 //! for the model, never for the run.
 
+mod check;
 mod custom;
 mod fetch;
 mod files;
@@ -55,6 +56,11 @@ trait Action: Send + Sync + 'static {
         Ok(arguments.get().to_owned())
     }
 
+    /// Whether it could destroy what came about after its preview was made.
+    fn overwrites(&self) -> bool {
+        false
+    }
+
     /// `None` if the tool keeps to a limit by itself.
     fn time_limit(&self, root: &Root) -> Option<Duration> {
         Some(root.limits.timeout)
@@ -62,12 +68,6 @@ trait Action: Send + Sync + 'static {
 
     /// Runs on an arbiter, so it must not block. Dropping the future stops the work.
     fn run<'a>(&'a self, root: &'a Arc<Root>, arguments: &'a Json) -> BoxFuture<'a, Outcome>;
-}
-
-/// The spec of a built-in tool.
-fn spec(name: &str, description: &str, parameters: &str) -> ToolSpec {
-    let parameters = Json::parse(parameters).expect("a built-in tool's schema is JSON");
-    ToolSpec { name: name.into(), description: description.into(), parameters }
 }
 
 fn arguments<T: DeserializeOwned>(json: &Json) -> Result<T, String> {

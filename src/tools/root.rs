@@ -18,8 +18,16 @@ use crate::error::{Error, Result};
 use crate::settings::Home;
 
 /// What callsheet keeps in its data folder.
-const STATE: [&str; 6] =
-    ["runs", "worktrees", "index.db", "index.db-wal", "index.db-shm", "index.db-journal"];
+const STATE: [&str; 8] = [
+    "runs",
+    "worktrees",
+    "index.db",
+    "index.db-wal",
+    "index.db-shm",
+    "index.db-journal",
+    "memory.db",
+    "memory.db-journal",
+];
 
 pub struct Root {
     /// With no link in it.

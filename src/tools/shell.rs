@@ -12,9 +12,9 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::{Action, Outcome, ReadyTool, Root, arguments, spec};
+use super::{Action, Outcome, ReadyTool, Root, arguments};
 use crate::domain::text::Json;
-use crate::domain::tooling::Effect;
+use crate::domain::tooling::{Effect, ToolSpec};
 use crate::process::{Child, Sandbox, Streams};
 
 const DESCRIPTION: &str = "Run a command with POSIX sh in the working directory, and get its \
@@ -29,7 +29,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const PIPE_BYTES: usize = 1 << 20;
 
 pub(super) fn tool() -> ReadyTool {
-    ReadyTool::new(spec("shell", DESCRIPTION, PARAMETERS), Effect::Edits, Shell)
+    ReadyTool::new(ToolSpec::new("shell", DESCRIPTION, PARAMETERS), Effect::Edits, Shell)
 }
 
 struct Shell;
@@ -68,10 +68,33 @@ fn read_call(root: &Root, json: &Json) -> Result<(String, Duration), String> {
     Ok((command, limit))
 }
 
-async fn run(root: &Arc<Root>, json: &Json) -> Outcome {
+async fn run(root: &Root, json: &Json) -> Outcome {
     let (command, limit) = read_call(root, json)?;
+    let Ran { trouble, printed } = execute(root, command, Stdio::null(), limit).await?;
+    let Some(trouble) = trouble else { return Ok(printed.after("")) };
+    let advice = if trouble.starts_with("timed out") {
+        " If it needs longer, give a `timeout`."
+    } else {
+        ""
+    };
+    Err(printed.after(&format!("The command {trouble}.{advice}\n")))
+}
+
+pub(super) struct Ran {
+    /// How it ended, unless that was well.
+    pub trouble: Option<String>,
+    pub printed: Printed,
+}
+
+/// An error means that the command could not be run at all.
+pub(super) async fn execute(
+    root: &Root,
+    command: String,
+    stdin: Stdio,
+    limit: Duration,
+) -> Result<Ran, String> {
     let broken = |error| format!("The command could not be followed: {error}.");
-    let (mut pipe, streams) = merged_streams().map_err(broken)?;
+    let (mut pipe, streams) = merged_streams(stdin).map_err(broken)?;
     let mut child = sandbox(root).spawn(command, streams).await?;
 
     let mut printed = Printed::new(root.limits.max_output_bytes);
@@ -81,24 +104,20 @@ async fn run(root: &Arc<Root>, json: &Json) -> Outcome {
     };
     printed.drain(&pipe);
     let trouble = match status.map_err(broken)? {
-        Some(status) if status.success() => return Ok(printed.after("")),
-        Some(status) => match status.code() {
-            Some(code) => format!("The command ended with exit code {code}.\n"),
-            None => format!("The command was killed by signal {}.\n", status.signal().unwrap_or(0)),
-        },
-        None => format!(
-            "The command timed out after {}. If it needs longer, give a `timeout`.\n",
-            humantime::format_duration(limit)
-        ),
+        Some(status) if status.success() => None,
+        Some(status) => Some(match status.code() {
+            Some(code) => format!("ended with exit code {code}"),
+            None => format!("was killed by signal {}", status.signal().unwrap_or(0)),
+        }),
+        None => Some(format!("timed out after {}", humantime::format_duration(limit))),
     };
-    Err(printed.after(&trouble))
+    Ok(Ran { trouble, printed })
 }
 
 /// One pipe for both outputs keeps them in the order in which they were written.
-fn merged_streams() -> io::Result<(Receiver, Streams)> {
+fn merged_streams(stdin: Stdio) -> io::Result<(Receiver, Streams)> {
     let (reader, writer) = io::pipe()?;
-    let streams =
-        Streams { stdin: Stdio::null(), stdout: writer.try_clone()?.into(), stderr: writer.into() };
+    let streams = Streams { stdin, stdout: writer.try_clone()?.into(), stderr: writer.into() };
     Ok((Receiver::from_owned_fd(reader.into())?, streams))
 }
 
@@ -122,7 +141,7 @@ async fn finish(child: &mut Child, limit: Duration) -> io::Result<Option<ExitSta
 }
 
 /// The first and the last `most` bytes of a command's output.
-struct Printed {
+pub(super) struct Printed {
     most: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -161,7 +180,7 @@ impl Printed {
     }
 
     /// `heading` and then the output, less its middle if the two would not fit.
-    fn after(mut self, heading: &str) -> String {
+    pub fn after(mut self, heading: &str) -> String {
         let room = self.most.saturating_sub(heading.len());
         let head = String::from_utf8_lossy(&self.head);
         if self.total <= room as u64 && head.len() <= room {

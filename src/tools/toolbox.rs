@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::{Outcome, ReadyTool, Root, fetch, files, shell};
+use super::{Outcome, ReadyTool, Root, check, fetch, files, shell};
+use crate::domain::checks::Finding;
 use crate::domain::conversation::{ToolCall, ToolResult};
+use crate::domain::ids::Digest;
 use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
 
@@ -31,11 +33,12 @@ impl Toolbox {
     pub fn new(
         tools: Vec<ReadyTool>,
         agent: Option<ToolSpec>,
+        runs_checks: bool,
         open_root: impl FnOnce() -> Result<Root>,
     ) -> Result<Self> {
         let specs = tools.iter().map(|tool| tool.spec.clone()).chain(agent.map(Arc::new));
         let specs: Arc<[_]> = specs.collect();
-        let root = (!specs.is_empty()).then(open_root).transpose()?.map(Arc::new);
+        let root = (runs_checks || !specs.is_empty()).then(open_root).transpose()?.map(Arc::new);
         Ok(Self { specs, tools: tools.into(), root })
     }
 
@@ -53,8 +56,15 @@ impl Toolbox {
         Ok(Self { root: Some(Arc::new(root)), ..self.clone() })
     }
 
-    pub fn dir(&self) -> &Path {
-        self.root.as_ref().map_or(Path::new(""), |root| &root.path)
+    pub fn dir(&self) -> Option<&Path> {
+        self.root.as_ref().map(|root| root.path.as_path())
+    }
+
+    pub async fn check(&self, command: String, answer: &str) -> Finding {
+        match &self.root {
+            Some(root) => check::run(root, command, answer).await,
+            None => Finding::Broken("it has no working directory".into()),
+        }
     }
 
     /// What a person is shown when asked to allow the call. It may block.
@@ -73,9 +83,17 @@ impl Toolbox {
         Some(ToolResult::of(call, outcome))
     }
 
-    pub async fn run(&self, call: &ToolCall) -> ToolResult {
+    /// `shown` is a hash of the preview that a person approved.
+    pub async fn run(&self, call: &ToolCall, shown: Option<u64>) -> ToolResult {
         let work = async {
             let (tool, root) = self.find(call)?;
+            if let Some(shown) = shown.filter(|_| tool.action.overwrites()) {
+                let (toolbox, call) = (self.clone(), call.clone());
+                let now = tokio::task::spawn_blocking(move || toolbox.preview(&call)).await;
+                if Digest::of([&*now.map_err(|_| CRASHED)??]).to_u64() != shown {
+                    return Err("The file has changed since the user approved this, so it was not written. Read it again.".into());
+                }
+            }
             let running = tool.action.run(root, &call.arguments);
             let Some(limit) = tool.action.time_limit(root) else { return running.await };
             let late = |_| format!("It was stopped after {}.", humantime::format_duration(limit));

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use super::Supervisor;
-use crate::domain::agent::{CallRef, Msg};
+use crate::domain::agent::{Asking, Msg};
 use crate::domain::conversation::ToolResult;
 use crate::domain::ids::AgentId;
-use crate::domain::permissions::{CallKey, Decision};
+use crate::domain::permissions::{Approvals, Decision};
+use crate::domain::text::Text;
 
 impl Supervisor {
-    pub(super) fn await_approval(&mut self, agent: &AgentId, call: CallRef) {
-        let key = CallKey::new(agent, call.turn, &call.id);
-        let decision = self.run.journal.approvals(|all| all.answer(&key, &call.name).cloned());
-        match (decision, self.tree.get_mut(agent)) {
-            (Some(decision), _) => self.tell(agent, answer(&call, decision)),
+    pub(super) fn await_approval(&mut self, agent: &AgentId, call: Asking) {
+        match (
+            self.run.journal.approvals(|all| answer(all, agent, &call)),
+            self.tree.get_mut(agent),
+        ) {
+            (Some(answer), _) => self.tell(agent, answer),
             (None, Some(member)) => member.asking.push(call),
             (None, None) => {}
         }
@@ -30,11 +32,15 @@ impl Supervisor {
     }
 }
 
-fn answer(call: &CallRef, Decision { allow, note, .. }: Decision) -> Msg {
+fn answer(approvals: &Approvals, agent: &AgentId, call: &Asking) -> Option<Msg> {
+    let key = call.key(agent);
+    let Decision { allow, note, .. } = approvals.answer(&key, &call.tool)?.clone();
+    let Asking { turn, call_id, tool } = call.clone();
     if allow {
-        return Msg::Approved { turn: call.turn, call_id: call.id.clone(), note };
+        return Some(Msg::Approved { turn, call_id, note, shown: approvals.shown(&key) });
     }
     let note = note.map(|note| format!(" They wrote: {note}")).unwrap_or_default();
-    let refusal = format!("The user denied this call, so it was not made.{note}");
-    Msg::Denied { turn: call.turn, result: Arc::new(ToolResult::of(call, Err(refusal))) }
+    let text = Text::new(&format!("The user denied this call, so it was not made.{note}"));
+    let result = ToolResult { call_id, name: tool, text, is_error: true, interrupted: false };
+    Some(Msg::Denied { turn, result: Arc::new(result) })
 }

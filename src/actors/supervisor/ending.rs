@@ -33,7 +33,11 @@ impl Supervisor {
                 let ending = ending.clone();
                 self.end(id, ending);
             }
-            Life::Between | Life::Live { .. } => member.nudge(),
+            Life::Between | Life::Live { .. } => {
+                member.nudge();
+                // Its ending is on its way, so its family is not held.
+                self.tree.set(id, Stage::Leaving);
+            }
         }
     }
 
@@ -71,7 +75,7 @@ impl Supervisor {
         if !has_worktree {
             return self.pass_up(id, ending, Ok(None));
         }
-        let succeeded = matches!(&ending, Ending::Finished(outcome) if outcome.output().is_some());
+        let succeeded = ending.has_an_answer();
         let (run, supervisor, agent) = (self.run.clone(), self.own_address(), id.clone());
         tokio::task::spawn_blocking(move || {
             let fate = close_worktree(&run.worktrees, &agent, succeeded && has_a_listener);
@@ -121,10 +125,7 @@ fn close_worktree(worktrees: &Worktrees, agent: &AgentId, lands: bool) -> Result
 
 fn news_of(order: &Order, index: u64, ending: &Ending, fate: Fate, most_bytes: usize) -> News {
     let name = order.name;
-    let outcome = match ending {
-        Ending::Finished(outcome) | Ending::Stalled { outcome, .. } => Some(outcome),
-        Ending::Stopped(_) => None,
-    };
+    let outcome = ending.outcome();
     let mut parts = vec![match outcome.map(|outcome| (outcome.output(), outcome.error())) {
         Some((Some(report), _)) => abridge(&report.to_plain(), most_bytes).into_owned(),
         Some((None, error)) => format!("Error: {name} failed: {}", error.unwrap_or_default()),

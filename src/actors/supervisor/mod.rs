@@ -15,7 +15,7 @@ use actix::{Actor, Addr, ArbiterHandle, Context, Handler, Message};
 use super::Run;
 use super::engine::{Deliver, Hold, Inbox, Wake};
 use super::subagent::{Crew, Subagent};
-use crate::domain::agent::{self, Agent, CallRef, Ending, Job, Order};
+use crate::domain::agent::{self, Agent, Asking, Ending, Job, Order};
 use crate::domain::event::{EventKind, RunEvent};
 use crate::domain::flow;
 use crate::domain::ids::{AgentId, Item};
@@ -62,7 +62,7 @@ struct Member {
     /// How many it has been sent.
     told: u32,
     /// Its calls that wait for a person.
-    asking: Vec<CallRef>,
+    asking: Vec<Asking>,
 }
 
 enum Life {
@@ -91,7 +91,7 @@ pub(super) enum Call {
 
     SpawnChild { parent: AgentId, order: Order, may_have_begun: bool },
     Stop(AgentId),
-    AwaitApproval(AgentId, CallRef),
+    AwaitApproval(AgentId, Asking),
     Rest { agent: AgentId, heard: u32 },
     Progress(AgentId, EventKind),
     Ended(AgentId, Ending),

@@ -66,7 +66,8 @@ impl Supervisor {
         match std::mem::replace(&mut member.life, Life::Between) {
             Life::Unstarted(Seed::Item(start)) => self.start(id, *start),
             Life::Unstarted(Seed::Child { may_have_begun }) if member.has_worktree() => {
-                let (dir, agent) = (member.toolbox.dir().to_owned(), id.clone());
+                let (dir, agent) =
+                    (member.toolbox.dir().unwrap_or(&self.file.plan.dir).to_owned(), id.clone());
                 let (run, supervisor) = (self.run.clone(), self.own_address());
                 tokio::task::spawn_blocking(move || {
                     let checkout = run.worktrees.open(agent.as_str(), &dir);
@@ -97,8 +98,9 @@ impl Supervisor {
                 member.toolbox = member.toolbox.in_worktree(top, dir)?;
             }
             let past = if may_have_begun { self.file.child_history(id)? } else { Vec::new() };
+            let is_fork = self.run.has_inherited(&past);
             let agent = fold_agent(member.job.clone(), past)?;
-            let first = agent.take_up(order, member.item.index, self.run.metering);
+            let first = agent.take_up(order, member.item.index, self.run.metering, is_fork);
             Ok((agent, first))
         };
         match prepare() {

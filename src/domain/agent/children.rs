@@ -1,10 +1,11 @@
 //! An agent's children: the `agent` tool's calls become orders for the supervisor, and the
 //! children's endings become results or prompts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::round::{Round, Slot};
-use super::{Agent, CallRef, Cmd, Job, Metering, Msg, News, Order, State};
+use super::{Agent, Beginning, CallRef, Cmd, Job, Metering, Msg, News, Order, State};
 use crate::domain::conversation::ToolResult;
 use crate::domain::delegation::{Brief, Request};
 use crate::domain::ids::ChildName;
@@ -119,28 +120,57 @@ impl Children {
         }
     }
 
-    /// The calls that waited for children are being closed without them.
-    pub fn let_go_of_calls(&mut self) {
-        for child in &mut self.all {
-            let awaited = |work: &mut Work| work.order.call.is_some() || work.stopper.is_some();
-            if let Some(work) = child.work.take_if(awaited) {
-                self.in_background -= usize::from(work.order.call.is_none());
-            }
+    /// The calls that waited for children are being closed without them. Says which had which.
+    pub fn let_go_of_calls(&mut self) -> BTreeMap<usize, ChildName> {
+        let awaited = |work: &mut Work| work.order.call.is_some() || work.stopper.is_some();
+        let dropped = self.all.iter_mut().filter_map(|child| child.work.take_if(awaited));
+        let mut of_calls = BTreeMap::new();
+        for Work { order, .. } in dropped {
+            self.in_background -= usize::from(order.call.is_none());
+            of_calls.extend(order.call.map(|call| (call.at, order.name)));
         }
+        of_calls
     }
 }
 
 impl Agent {
     /// The message that sets this child to work on `order`, however far it has got with it.
-    pub fn take_up(&self, order: &Order, index: u64, metering: Metering) -> Msg {
+    pub fn take_up(&self, order: &Order, index: u64, metering: Metering, is_fork: bool) -> Msg {
         let (prompt, task) = (order.prompt.clone(), order.task);
         match self.task {
             0 => {
                 let brief = Some(order.brief.clone());
-                Msg::Started { index, prompt, system: None, metering, brief, task }
+                Msg::Started(Box::new(Beginning {
+                    brief,
+                    task,
+                    ..Beginning::new(index, prompt, metering)
+                }))
             }
             had if had < task => Msg::Continued { index, prompt, metering, task },
-            _ => Msg::Resumed { index, metering },
+            _ => Msg::Resumed { index, metering, is_fork },
+        }
+    }
+
+    /// Takes up its parent's next prompt. Its own children ended when it did.
+    pub(super) fn go_on(&mut self, prompt: Text, metering: Metering, task: u32) -> Vec<Cmd> {
+        self.close_open_calls();
+        for Work { order, .. } in self.children.all.iter_mut().filter_map(|child| child.work.take())
+        {
+            self.queued.push(Text::new(&format!("Your child {} was stopped.", order.name)));
+        }
+        self.queued.push(prompt);
+        (self.task, self.replies, self.rejections, self.summary_room) = (task, 0, 0, None);
+        self.children.in_background = 0;
+        self.begin_sitting(metering);
+        self.call(None)
+    }
+
+    /// A fork rewinds conversations, and inherits no worktree.
+    pub(super) fn warn_of_a_new_worktree(&mut self) {
+        if self.job.is_in_worktree() {
+            let warning =
+                "Your worktree has been made anew, so any changes that you made to files are gone.";
+            self.queued.push(Text::new(warning));
         }
     }
 

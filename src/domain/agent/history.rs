@@ -1,12 +1,11 @@
 //! An agent's conversation, and how it is shortened when it outgrows the model's window.
 //!
-//! The first message is the task. It is never trimmed, and a tool call is never parted from its
-//! result.
+//! The task is never trimmed, and a tool call is never parted from its result.
 
 use std::fmt::Write as _;
 use std::sync::Arc;
 
-use crate::domain::conversation::{Message, Reply};
+use crate::domain::conversation::{Message, Reply, ToolCall};
 use crate::domain::ids::Digest;
 use crate::domain::text::{Text, abridge};
 
@@ -16,8 +15,12 @@ const BYTES_PER_TOKEN: usize = 3;
 #[derive(Clone, Debug, PartialEq)]
 pub struct History {
     task: Text,
+    /// What the model is told along with the task, such as why it was handed it.
+    note: String,
     messages: Arc<Vec<Message>>,
-    /// What the last summary said; it is part of the first message.
+    /// How many messages, of a session's earlier turns, come before the task's.
+    earlier: usize,
+    /// What the last summary said; it is part of the task's message.
     summary: Option<Text>,
     /// The size of `messages`, by the provider's last count plus a guess for what came since.
     tokens: u64,
@@ -28,7 +31,15 @@ pub struct History {
 impl History {
     pub fn new(task: Text) -> Self {
         let (messages, digest) = (Arc::default(), Digest::default());
-        let mut history = Self { task: task.clone(), messages, summary: None, tokens: 0, digest };
+        let mut history = Self {
+            task: task.clone(),
+            note: String::new(),
+            messages,
+            earlier: 0,
+            summary: None,
+            tokens: 0,
+            digest,
+        };
         history.push(Message::User(task));
         history
     }
@@ -57,16 +68,86 @@ impl History {
         Arc::make_mut(&mut self.messages).push(message);
     }
 
-    /// Keeps the task, the last answer and why it failed, which any provider can take.
+    pub fn task(&self) -> &Text {
+        &self.task
+    }
+
+    fn since_the_task(&self) -> &[Message] {
+        &self.messages[self.earlier + 1..]
+    }
+
+    /// The reply that it ends in, if that has no calls.
+    pub fn last_answer(&self) -> Option<Text> {
+        match self.since_the_task().last()? {
+            Message::Assistant(reply) if reply.calls.is_empty() => Some(reply.text.clone()),
+            _ => None,
+        }
+    }
+
+    /// The calls since the task and their results, without what only one provider can read.
+    pub fn tool_work(&self) -> Vec<Message> {
+        let plain = |message: &Message| match message {
+            Message::Assistant(reply) if !reply.calls.is_empty() => {
+                let calls = reply
+                    .calls
+                    .iter()
+                    .map(|call| ToolCall { echo: None, ..call.clone() })
+                    .collect();
+                Some(Message::Assistant(
+                    Reply { calls, ..Reply::saying(reply.text.clone()) }.into(),
+                ))
+            }
+            Message::Tool(_) => Some(message.clone()),
+            _ => None,
+        };
+        self.since_the_task().iter().filter_map(plain).collect()
+    }
+
+    /// For a program that takes one prompt. If it `knows_the_rest`, that is what came since its reply.
+    pub fn as_prompt(&self, knows_the_rest: bool) -> String {
+        let own = &self.messages[self.earlier..];
+        let last_reply = own.iter().rposition(|message| matches!(message, Message::Assistant(_)));
+        let part = |message: &Message| match message {
+            Message::User(text) => Some(text.plain().into_owned()),
+            Message::Assistant(reply) => {
+                Some(format!("An earlier answer to this was:\n{}", reply.text.plain()))
+            }
+            Message::Tool(_) => None,
+        };
+        let from = last_reply.filter(|_| knows_the_rest).map_or(0, |at| at + 1);
+        own[from..].iter().filter_map(part).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// Keeps the task and, if an answer has just failed, that and why: what any provider can take.
     pub fn hand_over(&mut self) {
-        let last_try =
-            self.messages.iter().skip(1).rev().take(2).rev().map(|message| match message {
-                Message::Assistant(reply) => {
-                    Message::Assistant(Reply::saying(reply.text.clone()).into())
-                }
-                other => other.clone(),
-            });
-        self.replace([self.messages[0].clone()].into_iter().chain(last_try).collect());
+        let mut kept = self.messages[..=self.earlier].to_vec();
+        if let [.., Message::Assistant(answer), why @ Message::User(_)] = self.since_the_task() {
+            kept.extend([
+                Message::Assistant(Reply::saying(answer.text.clone()).into()),
+                why.clone(),
+            ]);
+        }
+        self.replace(kept);
+    }
+
+    /// Puts these turns before the task, and this note after it.
+    pub fn recast(&mut self, mut earlier: Vec<Message>, note: String) {
+        let since = self.since_the_task().to_vec();
+        (self.earlier, self.note) = (earlier.len(), note);
+        earlier.extend([self.task_message()].into_iter().chain(since));
+        self.replace(earlier);
+    }
+
+    fn task_message(&self) -> Message {
+        let summary = self
+            .summary
+            .as_ref()
+            .map(|it| format!("A summary of your work on this so far:\n{}", it.plain()));
+        let added =
+            Some(self.note.clone()).filter(|note| !note.is_empty()).into_iter().chain(summary);
+        Message::User(added.fold(self.task.clone(), |text, more| {
+            Text::new(&format!("{}\n\n{more}", text.plain()))
+        }))
     }
 
     fn replace(&mut self, messages: Vec<Message>) {
@@ -96,13 +177,15 @@ impl History {
         let is_reply = |message: &Message| matches!(message, Message::Assistant(_));
         let last = self.messages.iter().rposition(is_reply).unwrap_or(0);
         let size: usize = self.messages[last..].iter().map(Message::bytes).sum();
-        if last > 1 && size <= room / 2 { last } else { self.messages.len() }
+        if last > self.earlier && last > 1 && size <= room / 2 { last } else { self.messages.len() }
     }
 
     /// The prompt that asks for a summary, with a transcript of at most about `room` bytes.
     pub fn summary_request(&self, room: usize) -> Text {
-        let older = &self.messages[1..self.kept_from(room)];
-        let mut lines: Vec<String> = older.iter().map(transcribe).collect();
+        let older = self.messages[..self.earlier]
+            .iter()
+            .chain(&self.messages[self.earlier + 1..self.kept_from(room)]);
+        let mut lines: Vec<String> = older.map(transcribe).collect();
         if let Some(summary) = &self.summary {
             lines.insert(0, format!("Notes on earlier work: {}", summary.plain()));
         }
@@ -120,15 +203,10 @@ impl History {
 
     /// Puts `summary` in place of what [`Self::summary_request`] showed for the same `room`.
     pub fn shorten(&mut self, summary: &Text, room: usize) {
-        let first = Text::new(&format!(
-            "{}\n\nA summary of your work on this so far:\n{}",
-            self.task.plain(),
-            summary.plain()
-        ));
-        let kept = self.messages[self.kept_from(room)..].iter().cloned();
-        self.replace([Message::User(first)].into_iter().chain(kept).collect());
+        let kept = self.messages[self.kept_from(room)..].to_vec();
+        (self.summary, self.earlier) = (Some(summary.clone()), 0);
+        self.replace([self.task_message()].into_iter().chain(kept).collect());
         self.digest = self.digest.then(["summary", summary.quoted()]);
-        self.summary = Some(summary.clone());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::domain::checks::Checks;
 use crate::domain::conversation::ToolCall;
 use crate::domain::delegation::Brief;
 use crate::domain::permissions::Permissions;
@@ -20,6 +21,7 @@ pub struct Job {
     /// For a child, that step as its brief narrows it.
     pub step: StepPlan,
     pub shape: Option<Arc<Shape>>,
+    pub checks: Option<Checks>,
     /// The system prompt of agents that have none of their own.
     pub system: Option<Text>,
     pub brief: Option<Arc<Brief>>,
@@ -34,6 +36,7 @@ impl Job {
                 step_index,
                 step: step.clone(),
                 shape: step.schema.clone().map(Shape::new).transpose()?.map(Arc::new),
+                checks: (!step.checks.is_empty()).then(|| Checks::new(&step.checks)).transpose()?,
                 system: None,
                 brief: None,
             };
@@ -64,6 +67,7 @@ impl Job {
             step_index: self.step_index,
             step,
             shape: None,
+            checks: None,
             system: kind.system.as_deref().map(Text::new),
             brief: Some(brief.clone()),
         }))

@@ -1,38 +1,27 @@
-//! What an agent hears, what it asks for, and how it ends.
+//! What an agent hears. Each is a fact in the journal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::conversation::{Message, Reply, ToolCall, ToolResult};
+use super::{Asking, Outcome};
+use crate::domain::checks::Finding;
+use crate::domain::conversation::{Reply, ToolCall, ToolResult};
 use crate::domain::delegation::{AGENT_TOOL, Brief};
 use crate::domain::fault::Fault;
 use crate::domain::ids::{ChildName, TurnId};
+use crate::domain::memory::Percept;
 use crate::domain::money::Usd;
+use crate::domain::outside::BackendSession;
 use crate::domain::permissions::Approval;
-use crate::domain::report::ItemStatus;
-use crate::domain::routing::{Question, Verdict};
+use crate::domain::routing::Verdict;
+use crate::domain::session::Session;
 use crate::domain::text::{Json, Text};
-use crate::domain::tooling::Effect;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Msg {
-    Started {
-        index: u64,
-        prompt: Text,
-        /// Only if it differs from the step's.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        system: Option<Text>,
-        metering: Metering,
-        /// If it is a child.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        brief: Option<Arc<Brief>>,
-        /// For a child, which of its prompts this is, from 1.
-        #[serde(default, skip_serializing_if = "is_zero")]
-        task: u32,
-    },
+    Started(Box<Beginning>),
     /// A child's parent has another prompt for it.
     Continued {
         index: u64,
@@ -45,8 +34,13 @@ pub enum Msg {
     Resumed {
         index: u64,
         metering: Metering,
+        /// Its past is another run's.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_fork: bool,
     },
     Routed(Verdict),
+    /// No rule settles the prompt, so the router wants the classifier's opinion.
+    Classify,
     /// This much money is set aside for the call, which is about to be sent.
     Reserved {
         turn: TurnId,
@@ -61,6 +55,22 @@ pub enum Msg {
         fault: Fault,
         /// The endpoint answered other calls meanwhile, so it is not down.
         others_succeeded: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failover: Option<Failover>,
+    },
+    /// An outside agent's conversation goes by this id.
+    SessionIs {
+        turn: TurnId,
+        session: BackendSession,
+    },
+    /// It has begun to use a tool of its own.
+    OutsideCall {
+        turn: TurnId,
+        call: ToolCall,
+    },
+    OutsideResult {
+        turn: TurnId,
+        result: Arc<ToolResult>,
     },
     ToolFinished {
         turn: TurnId,
@@ -73,14 +83,18 @@ pub enum Msg {
     },
     /// They leave it to a person. There is no `approval` if the question has been put before.
     Asked {
-        turn: TurnId,
-        call_id: String,
+        asking: Asking,
         approval: Option<Arc<Approval>>,
+        /// An outside agent's process waits for the answer.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_live: bool,
     },
     Approved {
         turn: TurnId,
         call_id: String,
         note: Option<String>,
+        /// A hash of what the person was shown, unless the answer is a standing one.
+        shown: Option<u64>,
     },
     Denied {
         turn: TurnId,
@@ -88,6 +102,12 @@ pub enum Msg {
     },
     /// This one entry is both a child's ending and its parent's news of it.
     ChildEnded(Arc<News>),
+    /// What a command or a judge made of the answer. `at` says which of the step's checks it is.
+    Checked {
+        turn: TurnId,
+        at: usize,
+        finding: Finding,
+    },
     /// The answer was not acceptable, and `feedback` tells the model why.
     Rejected {
         turn: TurnId,
@@ -103,6 +123,67 @@ impl Msg {
     pub fn is_from_supervisor(&self) -> bool {
         matches!(self, Self::Approved { .. } | Self::Denied { .. } | Self::ChildEnded(_))
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Beginning {
+    pub index: u64,
+    pub prompt: Text,
+    /// Only if it differs from the step's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<Text>,
+    pub metering: Metering,
+    /// If it is a child.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brief: Option<Arc<Brief>>,
+    /// For a child, which of its prompts this is, from 1.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub task: u32,
+    /// Its row, if a check needs that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Json>,
+    /// The rung that a row starts on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// If it is a person's turn that needs dispatching.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opening: Option<Arc<Opening>>,
+    /// An earlier run's answer, which stands if it passes its checks again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused: Option<Outcome>,
+}
+
+impl Beginning {
+    pub fn new(index: u64, prompt: Text, metering: Metering) -> Self {
+        let (system, brief, item, verdict, opening, reused) = Default::default();
+        Self { index, prompt, system, metering, brief, task: 0, item, verdict, opening, reused }
+    }
+}
+
+/// A session as a run found it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub session: Session,
+    pub percepts: Vec<Percept>,
+    /// A person is at the terminal, so stickiness applies.
+    pub is_interactive: bool,
+}
+
+/// When another rung may take over from one whose call has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failover {
+    Now,
+    AfterRetries,
+}
+
+/// What a call is for, if not for an item's own conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Classifier,
+    Judge,
+    Subagent,
 }
 
 /// How a child ended.
@@ -158,142 +239,8 @@ pub struct CallRecord {
     /// It asked for a summary of the conversation, not for the answer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub summary: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Cmd {
-    Route(Question),
-    Call(Call),
-    /// The reservation is on record, so the call may be sent.
-    Proceed,
-    /// Find out whether the run's permissions allow this call.
-    Clear(CallRef, Effect),
-    /// Deliver a person's answer, once there is one.
-    AwaitApproval(CallRef),
-    RunTool {
-        call: CallRef,
-        /// What its approver wrote.
-        note: Option<String>,
-    },
-    Spawn {
-        order: Order,
-        /// Whether the child can have a past in the journal.
-        may_have_begun: bool,
-    },
-    StopChild(ChildName),
-    /// It only waits now, for children or for a person, so another agent can have its slot. That is
-    /// out of date if the supervisor has sent it more messages than it has `heard`.
-    Rest {
-        heard: u32,
-    },
-    /// Put a message on record, and then deliver it.
-    Record(Msg),
-    CancelTurn,
-}
-
-/// One call of a reply. Cheap to clone.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CallRef {
-    pub turn: TurnId,
-    pub reply: Arc<Reply>,
-    pub at: usize,
-}
-
-impl std::ops::Deref for CallRef {
-    type Target = ToolCall;
-
-    fn deref(&self) -> &ToolCall {
-        &self.reply.calls[self.at]
-    }
-}
-
-/// A prompt for a child. Giving the same order twice starts nothing twice.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Order {
-    pub name: ChildName,
-    /// Which of its prompts this is, from 1.
-    pub task: u32,
-    pub prompt: Text,
-    pub brief: Arc<Brief>,
-    /// The call that waits for its report, unless it works in the background.
-    pub call: Option<CallRef>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Call {
-    pub turn: TurnId,
-    pub rung: usize,
-    pub system: Option<Text>,
-    pub messages: Arc<Vec<Message>>,
-    pub max_output_tokens: Option<u32>,
-    /// A summary gets no tools and no shape.
-    pub summary: bool,
-    /// `None` on a first attempt; on a retry, how long to wait first.
-    pub backoff: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
-    Finished(Outcome),
-    /// Its calls kept failing and no other got through: either this item or the server is at fault.
-    Stalled {
-        outcome: Outcome,
-        again: bool,
-    },
-    /// It can go on later. With a reason, the whole run should pause.
-    Stopped(Option<Pause>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub answer: Answer,
-    pub model: Arc<str>,
-    /// Of the whole conversation and the answer.
-    pub digest: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Answer {
-    Output(Json),
-    Error(String),
-}
-
-impl Outcome {
-    pub fn status(&self) -> ItemStatus {
-        self.output().map_or(ItemStatus::Failed, |_| ItemStatus::Ok)
-    }
-
-    pub fn output(&self) -> Option<&Json> {
-        match &self.answer {
-            Answer::Output(output) => Some(output),
-            Answer::Error(_) => None,
-        }
-    }
-
-    pub fn error(&self) -> Option<&str> {
-        match &self.answer {
-            Answer::Output(_) => None,
-            Answer::Error(error) => Some(error),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pause {
-    pub lacks: Lack,
-    pub message: String,
-}
-
-/// What a paused run needs before it can go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Lack {
-    /// A larger budget.
-    Money,
-    /// A model that answers.
-    Model,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
 }
 
 fn is_zero(number: &u32) -> bool {

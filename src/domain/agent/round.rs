@@ -40,6 +40,7 @@ pub(super) enum Slot {
     Allowed,
     Approved {
         note: Option<String>,
+        shown: Option<u64>,
     },
     Running,
     /// A child has the work.
@@ -89,7 +90,7 @@ impl Round {
                 Slot::Running if effect.changes_things() => {
                     self.record(at, ToolResult::interrupted(&call, UNKNOWN_OUTCOME), cmds);
                 }
-                Slot::Running => cmds.push(Cmd::RunTool { call, note: None }),
+                Slot::Running => cmds.push(Cmd::RunTool { call, note: None, shown: None }),
                 Slot::Recording(result) => self.record(at, ToolResult::clone(result), cmds),
                 Slot::Approved { .. } | Slot::Delegated | Slot::Done(_) => {}
             }
@@ -136,8 +137,8 @@ impl Round {
         cmds.push(Cmd::Record(Msg::ToolFinished { turn: self.turn, result }));
     }
 
-    /// Marks the next call as running if it may begin, and gives what its approver wrote.
-    fn begin_next(&mut self, job: &Job) -> Option<(CallRef, Effect, Option<String>)> {
+    /// Marks the next call as running if it may begin, and says on what terms.
+    fn begin_next(&mut self, job: &Job) -> Option<(CallRef, Effect, Slot)> {
         while matches!(self.slots.get(self.next)?, Slot::Done(_)) {
             self.next += 1;
         }
@@ -145,41 +146,62 @@ impl Round {
         if self.under_way > 0 && (effect.changes_things() || self.last_begun_changes_things) {
             return None;
         }
-        let note = match &mut self.slots[at] {
-            Slot::Allowed => None,
-            Slot::Approved { note } => note.take(),
-            _ => return None,
-        };
+        let terms = self.slots[at].clone();
+        if !matches!(terms, Slot::Allowed | Slot::Approved { .. }) {
+            return None;
+        }
         self.set(at, Slot::Running);
         (self.next, self.last_begun_changes_things) = (at + 1, effect.changes_things());
-        Some((self.call(at), effect, note))
+        Some((self.call(at), effect, terms))
     }
 }
 
 impl Agent {
-    /// Moves the call on to `slot`, and begins whatever that makes way for.
-    pub(super) fn on_call(&mut self, turn: TurnId, call_id: &str, slot: Slot) -> Vec<Cmd> {
-        let State::Tools(round) = &mut self.state else { return Vec::new() };
-        let Some(at) = round.find(turn, call_id) else { return Vec::new() };
-        let asks = (slot == Slot::Asking).then(|| Cmd::AwaitApproval(round.call(at)));
-        round.set(at, slot);
-        self.advance_round(asks.into_iter().collect())
+    /// Moves a call on, and begins whatever that makes way for.
+    pub(super) fn on_own_call(&mut self, msg: Msg) -> Vec<Cmd> {
+        let (turn, call_id, slot, cmds) = match msg {
+            Msg::ToolFinished { turn, result } | Msg::Denied { turn, result } => {
+                (turn, result.call_id.clone(), Slot::Done(result), Vec::new())
+            }
+            Msg::Cleared { turn, call_id } => (turn, call_id, Slot::Allowed, Vec::new()),
+            Msg::Approved { turn, call_id, note, shown } => {
+                (turn, call_id, Slot::Approved { note, shown }, Vec::new())
+            }
+            Msg::Asked { asking, .. } => (
+                asking.turn,
+                asking.call_id.clone(),
+                Slot::Asking,
+                vec![Cmd::AwaitApproval(asking)],
+            ),
+            _ => return Vec::new(),
+        };
+        if let State::Tools(round) = &mut self.state
+            && let Some(at) = round.find(turn, &call_id)
+        {
+            round.set(at, slot);
+        }
+        self.advance_round(cmds)
     }
 
     pub(super) fn advance_round(&mut self, mut cmds: Vec<Cmd>) -> Vec<Cmd> {
-        let State::Tools(round) = &mut self.state else { return cmds };
-        if round.first_open == round.slots.len() {
+        if matches!(&self.state, State::Tools(round) if round.first_open == round.slots.len()) {
             self.close_open_calls();
-            return super::joined(cmds, self.call(None));
+            return super::joined(cmds, self.escalate_or(|agent| agent.call(None)));
         }
-        while !self.cancelled
-            && let Some((call, effect, note)) = round.begin_next(&self.job)
+        while let (false, State::Tools(round)) = (self.cancelled, &mut self.state)
+            && let Some((call, effect, terms)) = round.begin_next(&self.job)
         {
-            match effect {
-                Effect::Spawns => {
-                    self.children.on_call(&call, round, &self.job, self.rung, &mut cmds)
+            match (self.answer_own_tool(&call), &mut self.state, terms) {
+                (Some(outcome), State::Tools(round), _) => {
+                    round.record(call.at, ToolResult::of(&call, outcome), &mut cmds)
                 }
-                _ => cmds.push(Cmd::RunTool { call, note }),
+                (_, State::Tools(round), _) if effect == Effect::Spawns => {
+                    self.children.on_call(&call, round, &self.job, self.rung, &mut cmds);
+                }
+                (.., Slot::Approved { note, shown }) => {
+                    cmds.push(Cmd::RunTool { call, note, shown })
+                }
+                _ => cmds.push(Cmd::RunTool { call, note: None, shown: None }),
             }
         }
         cmds
@@ -191,13 +213,16 @@ impl Agent {
             self.history.push(Message::User(Text::new(reason)));
         }
         let State::Tools(round) = &mut self.state else { return };
-        if round.under_way > 0 {
-            self.children.let_go_of_calls();
-        }
-        for (call, slot) in round.reply.calls.iter().zip(round.slots.drain(..)) {
+        let children =
+            if round.under_way > 0 { self.children.let_go_of_calls() } else { Default::default() };
+        for (at, (call, slot)) in round.reply.calls.iter().zip(round.slots.drain(..)).enumerate() {
             self.history.push(Message::Tool(match slot {
                 Slot::Done(result) => result,
-                _ => ToolResult::interrupted(call, "This call was interrupted.").into(),
+                _ => {
+                    let child = children.get(&at).map(|name| format!(" Its child keeps its work so far. To let it finish, continue it.\n\nagent_id: {name}"));
+                    let text = format!("This call was interrupted.{}", child.unwrap_or_default());
+                    ToolResult::interrupted(call, &text).into()
+                }
             }));
         }
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 pub use msg::{Cmd, Msg, Options};
 
-use super::agent::{Lack, Outcome, Pause};
+use super::agent::{Ending, Lack, Outcome, Pause};
 use super::ids::Item;
-use super::plan::Plan;
+use super::plan::{Plan, StepPlan};
 use super::report::{Status, Verdict};
 use crate::engine::{Interruption, Machine, Phase, Timestamp};
 
@@ -79,8 +79,9 @@ impl Machine for Flow {
                 self.search((reusable && !self.fresh).then_some(0), &mut cmds);
             }
             Msg::Searched { next, .. } => self.search(next, &mut cmds),
-            Msg::Finished { item, outcome, reused } => {
-                let count = if reused { &mut self.waiting } else { &mut self.running };
+            Msg::Finished { item, outcome, reused, rechecked } => {
+                let count =
+                    if reused && !rechecked { &mut self.waiting } else { &mut self.running };
                 *count = count.saturating_sub(1);
                 self.count(&item, &outcome, &mut cmds);
             }
@@ -209,7 +210,7 @@ impl Flow {
         self.new_stalls = 0;
         for (item, outcome) in self.stalled.drain(..) {
             self.running += 1;
-            cmds.push(Cmd::Record(Msg::Finished { item, outcome, reused: false }));
+            cmds.push(Cmd::Record(Msg::ended(item, Ending::Finished(outcome))));
         }
     }
 
@@ -232,7 +233,11 @@ impl Flow {
         if self.stage != Stage::Running || self.stop.is_some() {
             return;
         }
-        let room = (self.concurrency + self.held.min(MOST_HELD)).saturating_sub(self.running);
+        // An outside agent that waits for a person who is there is a whole process.
+        let is_dear = self.attended
+            && self.plan.steps.get(self.step).is_some_and(StepPlan::has_an_outside_agent);
+        let room = (self.concurrency + self.held.min(if is_dear { 0 } else { MOST_HELD }))
+            .saturating_sub(self.running);
         let count = self.waiting.min(room);
         if count > 0 {
             (self.waiting, self.running) = (self.waiting - count, self.running + count);

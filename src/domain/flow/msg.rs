@@ -23,6 +23,9 @@ pub struct Options {
     /// Someone is there to answer approvals, so the sitting waits for them instead of ending.
     #[serde(default)]
     pub attended: bool,
+    /// A rung that is down is passed over, instead of pausing the run.
+    #[serde(default)]
+    pub failover: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +49,9 @@ pub enum Msg {
         outcome: Outcome,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         reused: bool,
+        /// Though reused, it had an agent, to make its checks again.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        rechecked: bool,
     },
     Stalled {
         item: Item,
@@ -82,7 +88,12 @@ impl Msg {
     /// The news of an agent's ending.
     pub fn ended(item: Item, ending: Ending) -> Self {
         match ending {
-            Ending::Finished(outcome) => Self::Finished { item, outcome, reused: false },
+            Ending::Finished(outcome) => {
+                Self::Finished { item, outcome, reused: false, rechecked: false }
+            }
+            Ending::Reused(outcome) => {
+                Self::Finished { item, outcome, reused: true, rechecked: true }
+            }
             Ending::Stalled { outcome, again } => Self::Stalled { item, outcome, again },
             Ending::Stopped(pause) => Self::Stopped { item, pause },
         }

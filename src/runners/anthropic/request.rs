@@ -26,7 +26,7 @@ pub fn body(model: &Model, request: &TurnRequest, shape: Option<&Shape>) -> Vec<
             .or_insert(serde_json::json!({"type": "json_schema", "schema": shape.schema()}));
     }
     let mut body = Body::with_capacity(request.bytes() + 96 * request.messages.len() + 256);
-    body.raw(r#"{"model":"#).value(&model.id).raw(r#","stream":true"#).fields(&params);
+    body.begin(&model.id, &params, request.is_exact);
     body.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
     if !request.tools.is_empty() {
         body.raw(r#","tools":["#);

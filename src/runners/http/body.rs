@@ -30,6 +30,17 @@ impl Body {
         self
     }
 
+    /// Opens the request, with the fields that every protocol has.
+    pub fn begin(&mut self, model: &str, params: &Map<String, Value>, is_exact: bool) -> &mut Self {
+        self.raw(r#"{"model":"#).value(model);
+        if !is_exact {
+            return self.raw(r#","stream":true"#).fields(params);
+        }
+        let mut params = params.clone();
+        params.insert("temperature".into(), 0.into());
+        self.raw(r#","stream":false"#).fields(&params)
+    }
+
     /// Begins the next element of an array, with a comma unless it is the first.
     pub fn element(&mut self) -> &mut Self {
         if self.0.last() == Some(&b'[') { self } else { self.raw(",") }

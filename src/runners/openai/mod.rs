@@ -37,6 +37,7 @@ struct Refusals {
     json_schema: Refused,
     json_object: Refused,
     reasoning: Refused,
+    own_tools: Refused,
 }
 
 impl Runner {
@@ -59,6 +60,7 @@ impl Runner {
             stream_options: !refused.stream_options.is_set(),
             json_schema: !refused.json_schema.is_set(),
             json_object: !refused.json_object.is_set(),
+            own_tools: !refused.own_tools.is_set(),
             reasoning: !refused.reasoning.is_set(),
         }
     }
@@ -70,7 +72,10 @@ impl Runner {
         let format_words =
             ["response_format", "response format", "json_schema", "json_object", "schema"];
         let echoed = ["'reasoning' is unsupported", "'reasoning_content' is unsupported"];
-        let learned = (request.shape.is_some() && format.learn(fault, &format_words))
+        let could_do_without = used.own_tools && !request.needs_tools && !request.tools.is_empty();
+        let learned = (could_do_without
+            && refused.own_tools.learn(fault, &["tool", "function call"]))
+            || (request.shape.is_some() && format.learn(fault, &format_words))
             || refused.stream_options.learn(fault, &["stream_options"])
             || refused.reasoning.learn(fault, &echoed)
             || (!used.newer_limit_field

@@ -14,19 +14,20 @@ pub struct Dialect {
     pub json_schema: bool,
     pub json_object: bool,
     pub reasoning: bool,
+    pub own_tools: bool,
 }
 
 pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
     let mut body = Body::with_capacity(request.bytes() + 64 * request.messages.len() + 256);
-    body.raw(r#"{"model":"#).value(&model.id).raw(r#","stream":true"#).fields(&model.params);
-    if dialect.stream_options {
+    body.begin(&model.id, &model.params, request.is_exact);
+    if dialect.stream_options && !request.is_exact {
         body.raw(r#","stream_options":{"include_usage":true}"#);
     }
     if let Some(limit) = request.max_output_tokens {
         let field = if dialect.newer_limit_field { "max_completion_tokens" } else { "max_tokens" };
         body.raw(",").value(field).raw(":").value(&limit);
     }
-    if !request.tools.is_empty() {
+    if !request.tools.is_empty() && (request.needs_tools || dialect.own_tools) {
         body.raw(r#","tools":["#);
         for tool in request.tools.iter() {
             body.element().raw(r#"{"type":"function","function":{"name":"#).value(&tool.name);
@@ -34,10 +35,10 @@ pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
             body.raw(r#","parameters":"#).raw(tool.parameters.get()).raw("}}");
         }
         body.raw("]");
+    }
     // Beside tools, many servers enforce the format on every reply, so that no tool is ever called.
-    } else if let Some(shape) =
-        request.shape.as_ref().filter(|_| !model.params.contains_key("response_format"))
-    {
+    let may_be_enforced = !request.needs_tools && !model.params.contains_key("response_format");
+    if let Some(shape) = request.shape.as_ref().filter(|_| may_be_enforced) {
         response_format(&mut body, shape, dialect);
     }
     body.raw(r#","messages":["#);

@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::money::Usd;
+pub use crate::domain::outside::Permit;
 use crate::domain::outside::{BackendSession, Briefing};
 use crate::domain::permissions::Permissions;
 use crate::domain::tooling::Effect;
@@ -44,15 +45,4 @@ pub trait Host: Send + Sync {
     /// all that they see. It also tells the request apart, so it must be the same when the program
     /// asks for the same thing again in a later turn.
     fn permit(&self, tool: &str, effect: Effect, what: String) -> BoxFuture<'_, Permit>;
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Permit {
-    Allow,
-    /// With what the program's model should be told.
-    Deny(String),
-    /// Nobody is there to answer now. Refuse the call, end the turn in good order without another
-    /// model call, and return [`FaultKind::Deferred`](crate::domain::fault::FaultKind) with what it
-    /// spent. Once there is an answer, the session is continued.
-    Later,
 }

@@ -13,9 +13,9 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use super::{Action, Outcome, ReadyTool, Root, arguments, spec};
+use super::{Action, Outcome, ReadyTool, Root, arguments};
 use crate::domain::text::{Json, abridge};
-use crate::domain::tooling::{Effect, FetchRules};
+use crate::domain::tooling::{Effect, FetchRules, ToolSpec};
 use crate::error::with_causes;
 use crate::web::client_builder;
 use address::{PublicOnly, Reach};
@@ -29,7 +29,11 @@ pub fn tool() -> ReadyTool {
     let description = "Get a web page or a text file by its http or https URL. HTML comes as text.";
     let parameters =
         r#"{"type":"object","properties":{"url":{"type":"string"}},"required":["url"]}"#;
-    ReadyTool::new(spec("fetch", description, parameters), Effect::Fetches, Fetch::default())
+    ReadyTool::new(
+        ToolSpec::new("fetch", description, parameters),
+        Effect::Fetches,
+        Fetch::default(),
+    )
 }
 
 #[derive(Default)]

@@ -14,15 +14,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 
-use super::{Action, Outcome, ReadyTool, Root, arguments, spec};
+use super::{Action, Outcome, ReadyTool, Root, arguments};
 use crate::domain::text::Json;
-use crate::domain::tooling::Effect;
+use crate::domain::tooling::{Effect, ToolSpec};
 
 pub fn all() -> impl Iterator<Item = ReadyTool> {
     let tools =
         [read_file::TOOL, list_files::TOOL, search::TOOL, write_file::TOOL, edit_file::TOOL];
     tools.into_iter().map(|tool| {
-        ReadyTool::new(spec(tool.name, tool.description, tool.parameters), tool.effect, tool)
+        ReadyTool::new(
+            ToolSpec::new(tool.name, tool.description, tool.parameters),
+            tool.effect,
+            tool,
+        )
     })
 }
 
@@ -44,6 +48,10 @@ impl Action for FileTool {
 
     fn preview(&self, root: &Root, arguments: &Json) -> Outcome {
         (self.preview)(root, arguments)
+    }
+
+    fn overwrites(&self) -> bool {
+        self.name == write_file::TOOL.name
     }
 
     fn run<'a>(&'a self, root: &'a Arc<Root>, arguments: &'a Json) -> BoxFuture<'a, Outcome> {

@@ -1,0 +1,93 @@
+//! How an agent ends.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::money::Usage;
+use crate::domain::report::ItemStatus;
+use crate::domain::text::Json;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Finished(Outcome),
+    /// An earlier run's answer has passed its checks again.
+    Reused(Outcome),
+    /// Its calls kept failing and no other got through: either this item or the server is at fault.
+    Stalled {
+        outcome: Outcome,
+        again: bool,
+    },
+    /// It can go on later. With a reason, the whole run should pause.
+    Stopped(Option<Pause>),
+}
+
+impl Ending {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Finished(outcome) | Self::Reused(outcome) | Self::Stalled { outcome, .. } => {
+                Some(outcome)
+            }
+            Self::Stopped(_) => None,
+        }
+    }
+
+    pub fn has_an_answer(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.output().is_some())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub answer: Answer,
+    pub model: Arc<str>,
+    /// Of the whole conversation and the answer.
+    pub digest: u64,
+    /// What that model used, if it is not the top of its ladder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used: Option<Box<Usage>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Output(Json),
+    Error(String),
+}
+
+impl Outcome {
+    pub fn status(&self) -> ItemStatus {
+        self.output().map_or(ItemStatus::Failed, |_| ItemStatus::Ok)
+    }
+
+    pub fn output(&self) -> Option<&Json> {
+        match &self.answer {
+            Answer::Output(output) => Some(output),
+            Answer::Error(_) => None,
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match &self.answer {
+            Answer::Output(_) => None,
+            Answer::Error(error) => Some(error),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub lacks: Lack,
+    pub message: String,
+}
+
+/// What a paused run needs before it can go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Lack {
+    /// A larger budget.
+    Money,
+    /// A model that answers.
+    Model,
+}
