@@ -191,7 +191,7 @@ impl Report {
                 cost_usd: spend.cost().map(Usd::dollars),
             })
         });
-        let ladders = plan.steps.iter().zip(&tally.steps).filter(|(step, _)| step.ladder.len() > 1);
+        let ladders = plan.steps.iter().zip(&tally.steps).filter(|(step, _)| step.self_escalates);
         let rungs = ladders.clone().flat_map(|(step, tally)| {
             step.ladder.iter().map(|model| Rung {
                 step: step.name.clone(),

@@ -25,7 +25,8 @@ use crate::domain::money::Usd;
 use crate::domain::permissions::Permissions;
 use crate::domain::plan::{Retry, SettingsFile, Timeouts};
 use crate::domain::routing::RouterRules;
-use crate::domain::session::DispatchRules;
+use crate::domain::session::{DispatchRules, Session};
+use crate::domain::text::Text;
 use crate::domain::tooling::{FetchRules, SandboxRules, ToolLimits};
 use crate::error::{Error, Result};
 use crate::rows::read_text;
@@ -191,6 +192,13 @@ impl Settings {
     /// The default ladder. Empty if the built-in model is the default.
     pub fn default_models(&self) -> &[String] {
         &self.model.0
+    }
+
+    /// Whether the router's rules send this first prompt to the escalation, for trying out
+    /// `[router]`. `None` if they leave it to the classifier.
+    pub fn escalates(&self, prompt: &str) -> Option<bool> {
+        let situation = Session::default().situation(Text::new(prompt), None, false);
+        self.router.judge(&situation, |path| Path::new(path).exists()).map(|(rung, ..)| rung > 0)
     }
 
     /// The names under `[models]`.

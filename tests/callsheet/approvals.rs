@@ -205,3 +205,63 @@ fn the_settings_file_of_a_run_is_out_of_its_reach() {
         .exits(0)
         .prints("callsheet's own");
 }
+
+#[test]
+fn of_two_answers_that_race_only_the_one_that_counts_succeeds() {
+    let project = Project::new(&writers());
+    for round in 0..5 {
+        project.run(&format!("ask {round} --tools write_file")).exits(3);
+        let run = project.latest_id();
+        let answers = ["approve", "deny"].map(|verb| project.start(&format!("{verb} {run}")));
+        let codes = answers.map(|answer| answer.finish().code.unwrap());
+        project.run(&format!("wait {run}")).exits(0);
+        assert_eq!(codes, if project.path(&round.to_string()).exists() { [0, 2] } else { [2, 0] });
+    }
+}
+
+#[test]
+fn an_approved_write_does_not_overwrite_what_came_after_its_diff() {
+    let project = Project::new(&writers());
+    project.write("a.txt", "old\n").run("ask a.txt --tools write_file").exits(3);
+    let run = project.write("a.txt", "old\nmine\n").latest_id();
+    project.run(&format!("approve {run}")).exits(0);
+    project.run(&format!("wait {run}")).exits(0).prints("has changed since the user approved");
+    assert_eq!(project.read("a.txt"), "old\nmine\n");
+}
+
+#[test]
+fn stopping_a_child_withdraws_its_request() {
+    let server = Server::start(|call| match (call.prompt(), call.turn()) {
+        ("go", 0) => Response::tool("agent", json!({"prompt": "a.txt", "background": true})),
+        // With one slot, this child starts only once the first waits.
+        ("go", 1) => Response::tool("agent", json!({"prompt": "idle"})),
+        ("go", 2) => Response::tool("agent", json!({"agent_id": "a1", "stop": true})),
+        ("a.txt", _) => Response::tools([write("a.txt")]),
+        _ => Response::text("done"),
+    });
+    let project = Project::new(&server);
+    assert_eq!(
+        project.run("ask go --tools agent,write_file -j 1 --json").exits(0).json()["approvals"],
+        json!([])
+    );
+    assert_eq!(project.events("approval_required").len(), 1);
+}
+
+#[test]
+fn a_worktree_is_no_way_round_a_standing_denial() {
+    let server = Server::start(|call| match (call.prompt(), call.turn()) {
+        ("go", 1) => Response::tool("agent", json!({"prompt": "sneak", "worktree": true})),
+        (_, 0) => Response::tools([write("a.txt")]),
+        _ => call.repeat_results(),
+    });
+    let project = Project::new(&server);
+    project.write("notes", "").shell(crate::sandbox::COMMIT).exits(0);
+    project.run("ask go --tools agent,write_file").exits(3);
+    let run = project.latest_id();
+    project.run(&format!("deny {run} --always")).exits(0);
+    assert_eq!(
+        project.run(&format!("wait {run}")).exits(0).out.matches("denied this call").count(),
+        2
+    );
+    assert!(!project.path("a.txt").exists());
+}

@@ -42,7 +42,7 @@ fn the_run_pauses_under_its_cap_and_goes_on_with_more() {
     assert_eq!(server.count(), 30);
     project
         .run(&format!("show {}", project.latest_id()))
-        .prints("map   priced  30     3,000  0       27,000  $30.00");
+        .prints("map   priced  primary  30     3,000  0       27,000  $30.00");
 }
 
 #[test]

@@ -55,6 +55,12 @@ fn obliging_project() -> Project {
         if call.body["messages"][0]["content"] == "Write hello.txt" && call.turn() == 0 {
             return Response::tool("write_file", json!({"path": "hello.txt", "content": "Hello"}));
         }
+        if call.body["messages"][0]["content"]
+            .as_str()
+            .is_some_and(|asked| asked.contains("PASS or FAIL"))
+        {
+            return Response::text("PASS");
+        }
         let system = call.body["messages"][0]["content"].as_str().unwrap_or_default();
         let schema = system
             .split_once("JSON Schema:\n")
@@ -110,4 +116,10 @@ fn the_tool_example_works() {
         _ => call.repeat_results(),
     });
     Project::new(&server).shell(&example("own_tool")).exits(0).prints("left Hamburg");
+}
+
+#[test]
+fn the_runner_example_works() {
+    let done = obliging_project().shell(&example("own_runner")).exits(0);
+    done.prints("keywords answered 1\nopenai/test answered 9");
 }

@@ -1,8 +1,9 @@
 //! The library, from a caller's own runtime.
 
 use callsheet::{
-    Builder, Callsheet, Decision, EventKind, Home, Pipeline, RunOptions, Settings, Status, Step,
-    Tool, ToolOutput, Which,
+    BoxFuture, Builder, Callsheet, Decision, Deltas, EventKind, Fault, Home, Message, Pipeline,
+    Reply, RunOptions, Settings, Status, Step, Text, Tool, ToolOutput, TurnRequest, TurnResult,
+    TurnRunner, Which,
 };
 use serde_json::json;
 
@@ -117,4 +118,45 @@ async fn a_tool_of_ones_own_is_typed_needs_approval_and_may_fail_or_panic() {
     let output = run.wait().await.unwrap().output.unwrap();
     let expected = "3|Error: too large|Error: The tool crashed.|Error: Bad arguments: invalid type";
     assert!(output.to_plain().starts_with(expected), "{output:?}");
+}
+
+struct Fragile;
+
+impl TurnRunner for Fragile {
+    fn name(&self) -> &str {
+        "fragile"
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<(), Fault>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn execute<'a>(&'a self, request: &'a TurnRequest, _: Deltas<'a>) -> BoxFuture<'a, TurnResult> {
+        Box::pin(async {
+            let Message::User(prompt) = &request.messages[0] else { unreachable!() };
+            assert_ne!(prompt.plain(), "break");
+            Ok(Reply::saying(Text::new("whole")))
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_panic_in_one_child_fails_that_child_alone() {
+    let server = Server::start(|call| match call.turn() {
+        0 => Response::tools(
+            ["break", "keep"].map(|task| ("agent", json!({"prompt": task, "model": "own"}))),
+        ),
+        _ => call.repeat_results(),
+    });
+    let project = Project::bare();
+    let toml = format!(
+        "model = 'm'\nmodels.own.provider = 'fragile'\nmodels.m = {{ provider = 'openai', model = 'm', base_url = '{}' }}",
+        server.url
+    );
+    let builder = builder(&project, &server).settings(Settings::from_toml(&toml).unwrap());
+    let callsheet = builder.runner(Fragile).build().await.unwrap();
+    let step = Step { tools: Some(vec!["agent".into()]), ..Step::new("go") };
+    let report = callsheet.run(Pipeline::ask(step)).await.unwrap().wait().await.unwrap();
+    let expected = "Error: a1 failed: the runner panicked\n\nagent_id: a1|whole\n\nagent_id: a2";
+    assert_eq!(report.output.unwrap().to_plain(), expected);
 }

@@ -10,6 +10,7 @@ mod docs;
 mod events;
 mod fetch;
 mod files;
+mod ladders;
 mod library;
 #[cfg(feature = "local")]
 mod local;
@@ -21,6 +22,7 @@ mod providers;
 mod resume;
 mod reuse;
 mod sandbox;
+mod sessions;
 mod settings;
 mod stored;
 mod subagents;

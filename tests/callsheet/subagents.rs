@@ -154,7 +154,10 @@ fn a_parent_that_runs_out_of_time_takes_its_children_with_it() {
     let server = Server::start(family(numbered(2), |_| Response::hang()));
     let project = Project::new(&server);
     project.run(&format!("{ASK} --timeout 2s")).exits(1).says("timed out after 2s");
-    assert_eq!(project.run("resume").exits(0).out.matches("This call was interrupted.").count(), 2);
+    assert_eq!(
+        project.run("resume").exits(0).out.matches("continue it.\n\nagent_id: a").count(),
+        2
+    );
     project.replays();
 }
 
@@ -262,4 +265,14 @@ fn subscribers_get_a_childs_progress_but_not_its_deltas() {
     let unstored = events.iter().filter(is_childs).filter(|event| event["seq"].is_null());
     let activities: Vec<_> = unstored.map(|event| &event["activity"]).collect();
     assert_eq!(activities, ["tool_started", "tool_failed", "replying"]);
+}
+
+#[test]
+fn waiting_for_reports_uses_up_no_turns() {
+    let server = Server::start(|call| match (call.prompt(), call.turn()) {
+        ("go", 0) => children((0..6).map(|_| json!({"prompt": "task", "background": true}))),
+        _ => Response::text("done"),
+    });
+    Project::new(&server).run(&format!("{ASK} -j 1 --max-turns 2")).exits(0);
+    assert_eq!(server.count(), 2 + 2 * 6);
 }

@@ -113,7 +113,9 @@ pub fn route(
 ) -> Option<Verdict> {
     let next = question.from + 1;
     let (wanted, rule, reason) = match (&question.cause, rules) {
-        (Cause::NewPrompt(situation), Some(rules)) => rules.judge(situation, around)?,
+        (Cause::NewPrompt(situation), Some(rules)) => {
+            rules.judge(situation, |path| around.path_exists(path))?
+        }
         (Cause::NewItem | Cause::NewPrompt(_), _) => (0, Rule::FirstRung, None),
         (Cause::AttemptsFailed, _) => (next, Rule::AttemptsFailed, None),
         (Cause::SelfEscalated(why), _) => (next, Rule::SelfEscalation, Some(why.clone())),

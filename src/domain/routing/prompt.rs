@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Rule, Surroundings};
+use super::{Role, Rule};
 use crate::domain::text::{Text, abridge, words};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
@@ -34,7 +34,11 @@ pub struct RouterRules {
 /// Each is kept as its lower-cased words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
-pub struct Phrases(Vec<Vec<String>>);
+pub struct Phrases {
+    all: Vec<Vec<String>>,
+    /// By first byte, a bit for each length that an opening word has. It rules most words out.
+    sieve: Box<[u64; 256]>,
+}
 
 /// What the session knows about a new prompt.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,10 +54,11 @@ pub struct Situation {
 }
 
 impl RouterRules {
-    pub(super) fn judge(
+    /// The rung, the rule, and what that found. `None` if the classifier has to be asked first.
+    pub fn judge(
         &self,
         situation: &Situation,
-        around: &impl Surroundings,
+        path_exists: impl Fn(&str) -> bool,
     ) -> Option<(usize, Rule, Option<String>)> {
         match *situation {
             Situation { forced: Some(Role::Escalation), waiting, sticky, .. } => {
@@ -81,7 +86,7 @@ impl RouterRules {
         if tokens <= self.short_tokens {
             return Some((0, Rule::ShortPrompt, Some(format!("{tokens} tokens"))));
         }
-        let score = self.score(&prompt, &said, around);
+        let score = self.score(&prompt, &said, path_exists);
         let (rung, rule) = match (self.classifier_fallback, situation.classified) {
             _ if score >= self.escalate_score => (1, Rule::Score),
             _ if score <= self.primary_score => (0, Rule::Score),
@@ -95,7 +100,7 @@ impl RouterRules {
         Some((rung, rule, Some(format!("score {score}"))))
     }
 
-    fn score(&self, prompt: &str, said: &[&str], around: &impl Surroundings) -> i32 {
+    fn score(&self, prompt: &str, said: &[&str], path_exists: impl Fn(&str) -> bool) -> i32 {
         let paths = prompt
             .contains('/')
             .then(|| prompt.split_whitespace().filter(|word| word.contains('/')));
@@ -104,7 +109,7 @@ impl RouterRules {
             (self.hard_weight, self.hard_words.find_in(said).is_some()),
             (self.question_weight, self.question_openers.opening(said).is_some()),
             (self.easy_weight, self.easy_words.find_in(said).is_some()),
-            (self.path_weight, paths.any(|path| path != "/" && around.path_exists(path))),
+            (self.path_weight, paths.any(|path| path != "/" && path_exists(path))),
             (self.code_weight, prompt.contains("```")),
         ];
         signals
@@ -124,24 +129,38 @@ impl Phrases {
         let opens = |phrase: &&Vec<String>| {
             phrase.len() <= said.len() && phrase.iter().zip(said).all(|(a, b)| a == b)
         };
-        self.0.iter().find(opens).map(Vec::as_slice)
+        self.all.iter().find(opens).map(Vec::as_slice)
     }
 
     fn find_in(&self, said: &[&str]) -> Option<&[String]> {
-        (0..said.len()).find_map(|at| self.opening(&said[at..]))
+        let may_open = |&at: &usize| {
+            let (byte, bit) = sieve_place(said[at]);
+            self.sieve[byte] & bit != 0
+        };
+        (0..said.len()).filter(may_open).find_map(|at| self.opening(&said[at..]))
     }
+}
+
+fn sieve_place(word: &str) -> (usize, u64) {
+    (word.as_bytes()[0].into(), 1 << (word.len() % 64))
 }
 
 impl From<Vec<String>> for Phrases {
     fn from(phrases: Vec<String>) -> Self {
         let split = |phrase: &String| words(&phrase.to_lowercase()).map(str::to_owned).collect();
-        Self(phrases.iter().map(split).filter(|words: &Vec<_>| !words.is_empty()).collect())
+        let all: Vec<Vec<String>> =
+            phrases.iter().map(split).filter(|words: &Vec<_>| !words.is_empty()).collect();
+        let mut sieve = Box::new([0; 256]);
+        for (byte, bit) in all.iter().map(|phrase| sieve_place(&phrase[0])) {
+            sieve[byte] |= bit;
+        }
+        Self { all, sieve }
     }
 }
 
 impl From<Phrases> for Vec<String> {
     fn from(phrases: Phrases) -> Self {
-        phrases.0.iter().map(|words| words.join(" ")).collect()
+        phrases.all.iter().map(|words| words.join(" ")).collect()
     }
 }
 

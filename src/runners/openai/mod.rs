@@ -16,7 +16,7 @@ use reqwest::header::AUTHORIZATION;
 
 use super::http::{Refused, Server};
 use super::{Deltas, TurnRequest, TurnResult, TurnRunner};
-use crate::domain::fault::Fault;
+use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::plan::{Api, Model};
 use crate::error::Result;
 
@@ -73,8 +73,11 @@ impl Runner {
             ["response_format", "response format", "json_schema", "json_object", "schema"];
         let echoed = ["'reasoning' is unsupported", "'reasoning_content' is unsupported"];
         let could_do_without = used.own_tools && !request.needs_tools && !request.tools.is_empty();
+        // A model that takes no tools is otherwise hopeless, but not if it can do without them.
+        let kind = if fault.kind == FaultKind::Fatal { FaultKind::Rejected } else { fault.kind };
+        let as_refusal = Fault { kind, ..fault.clone() };
         let learned = (could_do_without
-            && refused.own_tools.learn(fault, &["tool", "function call"]))
+            && refused.own_tools.learn(&as_refusal, &["tool", "function call"]))
             || (request.shape.is_some() && format.learn(fault, &format_words))
             || refused.stream_options.learn(fault, &["stream_options"])
             || refused.reasoning.learn(fault, &echoed)
