@@ -200,7 +200,7 @@ impl Callsheet {
                 (RunFile::open(&owner.path)?, owner.id.clone(), owner.path.clone());
             let plan = file.plan.clone();
             let (steps, servers) = supplies.equip(&plan, &home)?;
-            let opening = opening(&plan, &store, &options)?;
+            let opening = opening(&plan, &store, &options, tally.forked_at.is_some())?;
             let live =
                 Sitting { owner, store, file, tally, options, steps, servers, opening }.begin()?;
             Ok(Run::new(id, path, &plan, live))
@@ -210,12 +210,15 @@ impl Callsheet {
 }
 
 /// What a person's turn begins with, unless one model that we run takes it with no more ado.
-fn opening(plan: &Plan, store: &Store, options: &Options) -> Result<Option<Arc<Opening>>> {
+fn opening(plan: &Plan, store: &Store, options: &Options, is_fork: bool) -> Result<Option<Arc<Opening>>> {
     let is_outside = plan.command == Command::Ask && plan.steps[0].ladder[0].program.is_some();
-    let (session, percepts) = match &plan.session {
+    let (mut session, percepts) = match &plan.session {
         Some(session) => Memory::open(store)?.load(session, now())?,
         None if is_outside || plan.router.is_some() => Default::default(),
         None => return Ok(None),
     };
+    if is_fork {
+ session.forget_backend_sessions();
+ }
     Ok(Some(Arc::new(Opening { session, percepts, is_interactive: options.attended })))
 }
