@@ -1,0 +1,1 @@
+//! A subprocess adapter.
