@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use custom::{Tool, ToolOutput};
 use futures_util::future::BoxFuture;
 pub use mcp::McpServers;
-pub use root::Root;
+pub use root::{Root, follow_links};
 use serde::de::DeserializeOwned;
 pub use toolbox::{Toolbox, built_in};
 

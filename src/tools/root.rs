@@ -177,7 +177,7 @@ impl Root {
 }
 
 /// As `canonicalize`, but the end of the path need not exist, and dangling links are followed too.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
+pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let missing = match path.canonicalize() {
         Err(error) if error.kind() == ErrorKind::NotFound => error,
         found => return found,

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use secrecy::SecretString;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::task::JoinSet;
 
 use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::outside::Program;
+use crate::domain::plan::Endpoint;
 use crate::error::{Error, Result};
 use crate::process::{self, Child};
+use crate::settings::api_key;
 
 const STDERR_TAIL_BYTES: usize = 2000;
 /// How long a program has to exit once its turn is over, or once it is asked to.
@@ -72,6 +75,16 @@ impl Installed {
             }
         }
     }
+}
+
+/// The key that the model's own `api_key_env` names, if it names one.
+pub fn own_key(program: &Program) -> Result<Option<SecretString>> {
+    api_key(&Endpoint {
+        base_url: program.base_url.clone().unwrap_or_default(),
+        api_key_env: program.api_key_env.clone(),
+        pairing: None,
+        output_limit_field: String::new(),
+    })
 }
 
 /// Dropping it ends the program, and all that it started.

@@ -26,6 +26,7 @@ mod aider;
 mod anthropic;
 mod cases;
 mod claude_code;
+mod claude_code_stand_in;
 mod codex;
 mod openai;
 mod responses;
