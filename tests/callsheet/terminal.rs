@@ -8,14 +8,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-struct Terminal {
+pub struct Terminal {
     controller: File,
     shown: Vec<u8>,
-    running: Running,
+    pub running: Running,
 }
 
 impl Terminal {
-    fn start(project: &Project, arguments: &str) -> Self {
+    pub fn start(project: &Project, arguments: &str) -> Self {
         let controller = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         grantpt(&controller).and_then(|()| unlockpt(&controller)).unwrap();
         let device = ptsname(&controller, Vec::new()).unwrap().into_string().unwrap();
@@ -25,7 +25,7 @@ impl Terminal {
     }
 
     /// All that it has shown since the last call, once `awaited` is among it.
-    fn until(&mut self, awaited: &str) -> String {
+    pub fn until(&mut self, awaited: &str) -> String {
         let mut piece = [0; 4096];
         while !String::from_utf8_lossy(&self.shown).contains(awaited) {
             let read = self.controller.read(&mut piece).unwrap_or(0);
@@ -35,7 +35,7 @@ impl Terminal {
         String::from_utf8_lossy(&std::mem::take(&mut self.shown)).into_owned()
     }
 
-    fn type_line(&mut self, line: &str) {
+    pub fn type_line(&mut self, line: &str) {
         writeln!(self.controller, "{line}").unwrap();
     }
 }

@@ -81,7 +81,12 @@ pub fn an_approval(backend: Tested) {
 pub fn a_denial(backend: Tested) {
     let stage = Stage::new(backend);
     let run = wait_to_write(&stage);
-    stage.project.run(&format!("deny {run}")).exits(0);
+    let path = stage.project.path("note.txt");
+    stage.calls_a_tool(move |request| match holds(request, "Leave it be") {
+        true => backend.says(request, "Very well."),
+        false => backend.writes(request, &path, "text\n"),
+    });
+    stage.project.run(&format!("deny {run} --note 'Leave it be'")).exits(0);
     // A program that is allowed or refused as a whole has no answer to give.
     let ended = stage.project.run(&format!("wait {run}"));
     assert!(matches!(ended.code, Some(0 | 1)), "{ended:#?}");

@@ -97,7 +97,7 @@ fn reasoning_and_tools_are_reported() {
     let first = |kind: &str| events.iter().find(|event| event["type"] == kind).unwrap();
     assert_eq!(first("reasoning")["delta"], "Let me see.");
     assert_eq!(first("tool_started")["name"], "Bash");
-    assert_eq!(first("tool_finished")["result"], "42");
+    assert_eq!(first("tool_finished")["summary"], "42");
     assert_eq!(stage.project.latest()["usage"]["input_tokens"], 20);
 }
 
@@ -111,6 +111,7 @@ fn even_a_harmless_command_waits_and_waiting_costs_no_further_call() {
     assert_eq!((stage.server.count(), &report["cost_usd"]), (1, &json!(0.000_105)));
 
     let run = stage.project.latest_id();
+    stage.server.rescript(|request| anthropic::text(request, "Very well."));
     stage.project.run(&format!("deny {run} --note 'Look no further'")).exits(0);
     stage.project.run(&format!("wait {run}")).exits(0);
     let calls = stage.server.calls();
@@ -216,7 +217,7 @@ fn a_reply_that_the_output_limit_splits_is_whole() {
 fn any_schema_can_be_asked_for() {
     let stage = Stage::new(&ClaudeCode);
     let object = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object",
-        "properties": {"n": {"$ref": "#/$defs/count"}}, "x-note": "of our own",
+        "properties": {"n": {"$ref": "#/$defs/count"}},
         "$defs": {"count": {"type": "integer", "format": "uint32"}}});
     stage
         .project
@@ -227,7 +228,12 @@ fn any_schema_can_be_asked_for() {
 
     stage.server.rescript(|request| anthropic::text(request, "[7]"));
     assert_eq!(stage.ask("go --schema list.json").exits(0).json(), json!([7]));
+    assert!(holds(&stage.server.calls().pop().unwrap(), "matching this JSON Schema"));
+
+    stage.server.rescript(|request| anthropic::text(request, r#"{"n": 7}"#));
     stage.ask("go --schema object.json").exits(1).says("no structured output");
+    stage.project.write("odd.json", r#"{"type": "object", "x-note": "of our own"}"#);
+    assert_eq!(stage.ask("go --schema odd.json").exits(0).json(), json!({"n": 7}));
 }
 
 #[test]
@@ -274,4 +280,25 @@ fn only_errors_that_may_pass_are_tried_again() {
         stage.ask("go").exits(1).says(message);
         assert_eq!(stage.server.count(), calls, "{message}");
     }
+}
+
+#[test]
+#[ignore = "needs Claude Code"]
+fn a_turn_cut_short_by_a_crash_goes_on_in_its_own_session() {
+    let stage = Stage::new(&ClaudeCode);
+    stage.project.shell("mkfifo saved").exits(0);
+    runs(
+        &stage,
+        "until grep -rq toolu_ ~/.claude/projects; do :; done; echo >saved; tail -f /dev/null",
+    );
+    let mut run = stage.start("go --permissions auto --events");
+    run.event("tool_started");
+    stage.project.shell("read -t 60 <>saved").exits(0);
+    run.signal(rustix::process::Signal::KILL);
+
+    stage.server.rescript(|request| anthropic::text(request, "Where was I?"));
+    stage.project.run("resume").exits(0).prints("Where was I?");
+    let calls = stage.server.calls();
+    assert!(holds(&calls[1], "toolu_0"));
+    assert_eq!(ClaudeCode.session_of(&calls[0]), ClaudeCode.session_of(&calls[1]));
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::terminal::Terminal;
 
 /// The script runs these lines of shell once it has read the prompt.
 fn stand_in(script: &[&str]) -> Project {
@@ -105,6 +106,12 @@ fn its_output_is_read_while_a_request_is_open() {
     let flood = "yes \"$(printf %01000d 0)\" | head -n 1000; echo >flooded";
     let answered = "read -r answer; echo \"$answer\" >answer";
     let project = stand_in(&[&calls_bash(), &asks(), flood, answered, &ends(1)]);
-    project.run("ask hi").exits(3);
-    assert!(project.path("flooded").exists() && project.read("answer").contains("interrupt"));
+    project.shell("mkfifo flooded").exits(0);
+    let mut terminal = Terminal::start(&project, "ask hi");
+    terminal.until("Allow?");
+    project.shell("read -t 60 <>flooded").exits(0);
+    terminal.type_line("y");
+    terminal.until("done");
+    terminal.running.finish().exits(0);
+    assert!(project.read("answer").contains(r#""behavior":"allow""#));
 }

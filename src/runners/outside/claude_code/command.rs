@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::Path;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
+use super::schema::object_schema;
 use super::spending;
 use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::outside::Program;
@@ -128,20 +128,11 @@ fn tools(turn: &Turn, shape: Option<&Shape>) -> String {
     tools.join(",")
 }
 
-/// The schema as a tool's input, which can only be an object. Other shapes are asked for in words.
-pub fn object_schema(shape: &Shape) -> Option<Value> {
-    let mut schema = shape.schema().as_object()?.clone();
-    // It refuses a schema that names any draft but its own.
-    schema.shift_remove("$schema");
-    (schema.get("type")? == "object").then(|| schema.into())
-}
-
 /// Only its owner can read the file, and dropping it deletes it.
-pub fn system_prompt_file(turn: &Turn, shape: Option<&Shape>) -> Result<NamedTempFile, Fault> {
-    let in_words = shape.filter(|shape| object_schema(shape).is_none()).map(Shape::instructions);
+pub fn system_prompt_file(turn: &Turn) -> Result<NamedTempFile, Fault> {
     let write = || {
         let mut file = NamedTempFile::with_prefix("callsheet-context-")?;
-        write!(file, "{}\n\n{}", turn.briefing.static_context, in_words.unwrap_or_default())?;
+        file.write_all(turn.briefing.static_context.as_bytes())?;
         Ok(file)
     };
     write().map_err(|error: std::io::Error| {

@@ -4,6 +4,7 @@ mod command;
 mod ending;
 mod exchange;
 mod permission;
+mod schema;
 mod spending;
 mod transcript;
 mod wire;
@@ -63,7 +64,7 @@ impl Runner {
             return Err(Fault::new(FaultKind::Rejected, "Claude Code can only take whole turns"));
         };
         let shape = request.shape.as_deref();
-        let system_prompt = command::system_prompt_file(turn, shape)?;
+        let system_prompt = command::system_prompt_file(turn)?;
         let command = self.launcher.command(&self.model, turn, shape, system_prompt.path());
         let mut program = Running::start(command, LONGEST_LINE)?;
 
@@ -77,7 +78,7 @@ impl Runner {
             return Err(ending::crash(&exit, transcript.has_begun()));
         };
         let spent = transcript.settle(summary, &self.model);
-        let wants_object = shape.and_then(command::object_schema).is_some();
+        let wants_object = shape.and_then(schema::object_schema).is_some();
         ending::judge(summary, ended.halt, &transcript, wants_object, spent)
     }
 }
