@@ -196,10 +196,10 @@ impl RunnerActor {
         let Some(overshoot) = self.backend.runner.overshoot(request).filter(|_| is_capped) else {
             return self.run.budget.reserve(self.backend.worst_case(request), None).await;
         };
-        // At most half, since a crash leaves the whole slice counted.
+        // Not all at once, since a crash leaves the whole slice counted.
         let shares = self.run.agents.max(2) as u64;
         let hold =
-            self.run.budget.reserve(overshoot + overshoot.scaled(1, 4), Some(shares)).await?;
+            self.run.budget.reserve(overshoot, Some(shares)).await?;
         request.outside.iter_mut().for_each(|turn| turn.limit = Some(hold.worst_case - overshoot));
         Ok(hold)
     }

@@ -16,7 +16,6 @@ pub fn resume(run: &str, config: Option<&Path>) -> Result<()> {
     command.args(["resume", run, "--quiet", "--detached"]);
     command.args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    #[expect(clippy::zombie_processes, reason = "it is meant to outlive this process")]
     let mut child = command.spawn().map_err(Error::system)?;
     let [id, complaint] = [
         child.stdout.take().map(std::io::read_to_string),

@@ -46,11 +46,12 @@ impl Ledger {
         }
     }
 
-    /// As [`Self::reserve`], for a call that can be told how much to spend: one of `shares` of what
-    /// is left, but at least `least`.
-    pub fn reserve_slice(&mut self, least: Usd, shares: u64) -> Reservation {
-        let free = self.cap - self.closed - self.open - self.margin;
-        self.reserve((self.cap - self.closed).scaled(1, shares).min(free).max(least))
+    /// As [`Self::reserve`], for a call that is told how much to spend and can pass that by
+    /// `overshoot`. It gets one of `shares` of what is left, and enough to be worth the overshoot.
+    pub fn reserve_slice(&mut self, overshoot: Usd, shares: u64) -> Reservation {
+        let share = (self.cap - self.closed - overshoot).scaled(1, shares).max(overshoot);
+        let free = self.cap - self.closed - self.open - self.margin - overshoot;
+        self.reserve(overshoot + share.min(free).max(overshoot.scaled(1, 4)))
     }
 
     pub fn margin(&self) -> Usd {

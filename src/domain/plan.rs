@@ -183,6 +183,11 @@ impl Api {
         self != Self::Aider
     }
 
+    /// Whether what it was told in one turn's static context is gone in the next.
+    pub fn forgets_instructions(self) -> bool {
+        self == Self::ClaudeCode
+    }
+
     pub fn escalates_by_tag(self) -> bool {
         matches!(self, Self::Aider | Self::Subprocess)
     }

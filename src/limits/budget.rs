@@ -26,8 +26,8 @@ impl Budget {
         Self { cap, ledger: Turnstile::new(Ledger::new(cap, already, margin)) }
     }
 
-    /// Waits for other calls to settle if that could make room. With `shares`, it holds up to that
-    /// part of what is left, if that is more than `worst_case`.
+    /// Waits for other calls to settle if that could make room. With `shares`, it holds a slice of
+    /// what is left on top of `worst_case`.
     pub async fn reserve(&self, worst_case: Usd, shares: Option<u64>) -> Result<Hold<'_>, Fault> {
         let reserve = |ledger: &mut Ledger| match shares {
             Some(shares) => ledger.reserve_slice(worst_case, shares),
@@ -46,9 +46,9 @@ impl Budget {
             }
             Reservation::Wait => Turn::Wait(None),
             Reservation::Refused { left } => {
-                let cap = self.cap;
+                let (cap, more) = (self.cap, if shares.is_some() { "more than " } else { "" });
                 let why = format!(
-                    "the budget of {cap} has {left} left, and the next call could cost {worst_case}"
+                    "the budget of {cap} has {left} left, and the next call could cost {more}{worst_case}"
                 );
                 Turn::Pass(Err(Fault::new(FaultKind::OverBudget, why)))
             }
