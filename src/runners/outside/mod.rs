@@ -5,6 +5,7 @@ pub mod aider;
 pub mod claude_code;
 pub mod codex;
 mod launch;
+mod rpc;
 pub mod subprocess;
 
 use std::path::PathBuf;
