@@ -1,12 +1,79 @@
-//! Codex.
+//! Codex, through `codex app-server`, since `codex exec` cannot ask for approval.
+//!
+//! Each turn starts the program, opens the thread, and lets the program go once the turn is over.
+
+mod carry;
+mod faults;
+mod items;
+mod questions;
+mod settings;
+mod thread;
+mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
+use super::launch::Installed;
+use crate::domain::fault::{Fault, FaultKind};
+use crate::domain::outside::Program;
 use crate::domain::plan::Model;
 use crate::error::{Error, Result};
-use crate::runners::TurnRunner;
+use crate::runners::{Deltas, TurnRequest, TurnResult, TurnRunner};
+use crate::settings::variable;
 
-pub fn build(_model: &Model, _idle: Duration) -> Result<Arc<dyn TurnRunner>> {
-    Err(Error::input("this back end is not built yet"))
+const HOW_TO_INSTALL: &str = "install it with `npm install -g @openai/codex`";
+
+type Peer<'a> = super::rpc::Peer<'a, questions::Question>;
+
+struct Runner {
+    model: Model,
+    program: Program,
+    installed: Installed,
+    idle: Duration,
+}
+
+pub fn build(model: &Model, idle: Duration) -> Result<Arc<dyn TurnRunner>> {
+    let program = model.program.clone().unwrap_or_default();
+    let installed = Installed::find(&program, &["codex"], HOW_TO_INSTALL)?;
+    if let Some(name) = program.api_key_env.as_ref().filter(|name| variable(name).is_none()) {
+        return Err(Error::input(format!("its key is missing: {name} is not set"))
+            .next(format!("export {name}=…")));
+    }
+    Ok(Arc::new(Runner { model: model.clone(), program, installed, idle }))
+}
+
+impl Runner {
+    async fn take_turn(&self, request: &TurnRequest, deltas: Deltas<'_>) -> TurnResult {
+        let Some(turn) = request.outside.as_deref() else {
+            return Err(Fault::new(FaultKind::Rejected, "Codex can only take whole turns"));
+        };
+        let mut command = self.installed.command(&turn.dir);
+        command.arg("app-server").args(&self.program.args);
+        let mut peer = Peer::start(command, self.idle)?;
+        let settings = settings::for_thread(&self.model.id, &self.program, turn);
+        let thread = thread::open(&mut peer, turn, settings).await?;
+        let result = turn::take(&mut peer, thread, turn, request.shape.as_deref(), deltas).await;
+        peer.finish().await;
+        result
+    }
+}
+
+impl TurnRunner for Runner {
+    fn name(&self) -> &str {
+        &self.model.name
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<(), Fault>> {
+        Box::pin(self.installed.ping("--version"))
+    }
+
+    fn execute<'a>(
+        &'a self,
+        request: &'a TurnRequest,
+        deltas: Deltas<'a>,
+    ) -> BoxFuture<'a, TurnResult> {
+        Box::pin(self.take_turn(request, deltas))
+    }
 }

@@ -1,0 +1,39 @@
+//! What we remember of a thread from one turn to the next.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::money::Usage;
+use crate::runners::responses::split_usage;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Carry {
+    /// The tokens that have been reported already.
+    pub counted: Totals,
+    /// A digest of the context that the model was last given.
+    pub context: String,
+}
+
+/// Codex's count for the whole thread.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Totals {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    cache_write_input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl Totals {
+    /// Moves on to `now`, and returns what was used in between.
+    pub fn advance(&mut self, now: Self) -> Usage {
+        let before = std::mem::replace(self, now);
+        // Codex counts from nothing again once its window has overflowed.
+        let before = if now.input_tokens < before.input_tokens { Self::default() } else { before };
+        split_usage(
+            now.input_tokens - before.input_tokens,
+            now.cached_input_tokens.saturating_sub(before.cached_input_tokens),
+            now.cache_write_input_tokens.saturating_sub(before.cache_write_input_tokens),
+            now.output_tokens.saturating_sub(before.output_tokens),
+        )
+    }
+}

@@ -1,0 +1,138 @@
+//! Codex's requests for permission, in the terms of [`Host::permit`](crate::runners::outside::Host).
+
+use std::path::{Component, Path};
+
+use serde_json::{Value, json};
+
+use super::items::{PATCH, SHELL, mcp_tool, text};
+use crate::domain::tooling::Effect;
+
+/// A request that waits for its answer.
+pub struct Question {
+    pub id: Value,
+    /// Where in the response the answer goes.
+    field: &'static str,
+}
+
+pub struct Wish {
+    pub tool: String,
+    pub effect: Effect,
+    pub what: String,
+}
+
+impl Question {
+    pub fn answer(&self, allow: bool) -> Value {
+        json!({self.field: if allow { "accept" } else { "decline" }})
+    }
+}
+
+/// `item` is the one that the request is about. `None` if it is nothing that we can grant.
+pub fn read(
+    id: Value,
+    method: &str,
+    params: &Value,
+    item: Option<&Value>,
+    dir: &Path,
+) -> Option<(Question, Wish)> {
+    let (field, wish) = match method {
+        "item/commandExecution/requestApproval" => ("decision", command(params, dir)?),
+        "item/fileChange/requestApproval" => ("decision", patch(item?["changes"].as_array()?, dir)),
+        "mcpServer/elicitation/request" => ("action", mcp_call(params)?),
+        _ => return None,
+    };
+    Some((Question { id, field }, wish))
+}
+
+/// Codex only asks about a command that is to leave its sandbox. The model's reason is not shown,
+/// as it would be worded anew at each asking.
+fn command(params: &Value, dir: &Path) -> Option<Wish> {
+    let network = params["networkApprovalContext"]["host"].as_str();
+    let network = network.map(|host| format!("(connecting to {host})"));
+    let elsewhere = params["cwd"].as_str().filter(|cwd| Path::new(cwd) != dir);
+    let elsewhere = elsewhere.map(|cwd| format!("(in {cwd})"));
+    let command = params["command"].as_str().map(str::to_owned);
+    let lines: Vec<String> = [command, network].into_iter().flatten().collect();
+    if lines.is_empty() {
+        return None;
+    }
+    let what = lines.into_iter().chain(elsewhere).collect::<Vec<_>>().join("\n");
+    Some(Wish { tool: SHELL.into(), effect: Effect::Acts, what })
+}
+
+fn patch(changes: &[Value], dir: &Path) -> Wish {
+    let (mut effect, mut what) = (Effect::Edits, String::new());
+    for change in changes {
+        let paths = [&change["path"], &change["kind"]["move_path"]];
+        let shown = paths.into_iter().filter_map(Value::as_str).map(|path| {
+            editable_part(&dir.join(path), dir).unwrap_or_else(|| {
+                effect = Effect::Acts;
+                path.to_owned()
+            })
+        });
+        let paths = shown.collect::<Vec<_>>().join(" -> ");
+        let (verb, diff) = (text(&change["kind"]["type"]), text(&change["diff"]));
+        // For a file that is added or deleted, Codex gives its text and not a diff.
+        let sign = match verb {
+            "add" => "+",
+            "delete" => "-",
+            _ => "",
+        };
+        what += &format!("{verb} {paths}\n");
+        what.extend(diff.lines().flat_map(|line| [sign, line, "\n"]));
+    }
+    Wish { tool: PATCH.into(), effect, what }
+}
+
+/// `path` from `dir` on, if writing there changes nothing outside `dir`, now or when git or Codex
+/// next runs.
+fn editable_part(path: &Path, dir: &Path) -> Option<String> {
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
+    let real = existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?);
+    let inside = real.strip_prefix(dir.canonicalize().ok()?).ok()?.components();
+    let is_plain = |part: Component<'_>| match part {
+        Component::Normal(name) => {
+            ![".git", ".codex"].iter().any(|own| name.eq_ignore_ascii_case(own))
+        }
+        _ => false,
+    };
+    inside.clone().all(is_plain).then(|| inside.as_path().display().to_string())
+}
+
+/// A server's own forms come by the same method, and we have nobody to fill them in.
+fn mcp_call(params: &Value) -> Option<Wish> {
+    let about = &params["_meta"];
+    (about["codex_approval_kind"] == "mcp_tool_call").then(|| Wish {
+        tool: mcp_tool(&params["serverName"], &about["tool_name"]),
+        effect: Effect::Acts,
+        what: format!("{}\n{:#}", text(&params["message"]), about["tool_params"]),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_is_an_edit_only_while_it_stays_in_the_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("work");
+        std::fs::create_dir(&dir).unwrap();
+        std::os::unix::fs::symlink(root.path(), dir.join("up")).unwrap();
+        std::os::unix::fs::symlink(root.path().join("absent"), dir.join("dangling")).unwrap();
+        let cases = [
+            ("new/file", None, Effect::Edits),
+            ("file", Some("other"), Effect::Edits),
+            ("file", Some("../other"), Effect::Acts),
+            ("new/../../file", None, Effect::Acts),
+            ("up/file", None, Effect::Acts),
+            ("dangling", None, Effect::Acts),
+            (".git/hooks/pre-commit", None, Effect::Acts),
+            (".codex/config.toml", None, Effect::Acts),
+        ];
+        for (path, moved, expected) in cases {
+            let kind = json!({"type": "update", "move_path": moved.map(|moved| dir.join(moved))});
+            let wish = patch(&[json!({"path": dir.join(path), "kind": kind})], &dir);
+            assert_eq!(wish.effect, expected, "{path} {moved:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The settings of a thread. They outrank the user's files and the project's.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use crate::domain::outside::Program;
+use crate::domain::permissions::Permissions;
+use crate::runners::outside::Turn;
+
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+
+/// The parameters that `thread/start` and `thread/resume` share.
+pub fn for_thread(model_id: &str, program: &Program, turn: &Turn) -> Value {
+    let mut settings = json!({
+        "cwd": turn.dir.to_string_lossy(),
+        // It asks whenever it wants more than its sandbox gives, and asks us, not a model of its own.
+        "approvalPolicy": "on-request",
+        "approvalsReviewer": "user",
+        "config": {
+            "features.unbounded_connection_retries": false,
+            // Goals and subagents work outside the turn, where we would not count their tokens.
+            "features.goals": false,
+            "features.multi_agent": false,
+            "agents.enabled": false,
+        },
+    });
+    if !model_id.is_empty() {
+        settings["model"] = model_id.into();
+    }
+    if !turn.briefing.static_context.is_empty() {
+        settings["developerInstructions"] = turn.briefing.static_context.as_str().into();
+    }
+    if program.base_url.is_some() || program.api_key_env.is_some() {
+        settings["modelProvider"] = "callsheet".into();
+        settings["config"]["model_providers.callsheet"] = provider(program);
+    }
+    confine(&mut settings, turn);
+    settings
+}
+
+/// A provider of its own is sent no stored login. Retrying is left to the agent.
+fn provider(program: &Program) -> Value {
+    let mut provider = json!({
+        "name": "callsheet",
+        "base_url": program.base_url.as_deref().unwrap_or(OPENAI_URL),
+        "request_max_retries": 0,
+        "stream_max_retries": 0,
+    });
+    if let Some(name) = &program.api_key_env {
+        provider["env_key"] = name.as_str().into();
+    }
+    provider
+}
+
+fn confine(settings: &mut Value, turn: &Turn) {
+    match turn.permissions {
+        Permissions::Auto => return settings["sandbox"] = "workspace-write".into(),
+        Permissions::Ask => settings["sandbox"] = "read-only".into(),
+        // A command that the user's rules allow leaves the sandbox, unless that hides some path.
+        Permissions::ReadOnly => {
+            settings["config"]["default_permissions"] = "callsheet".into();
+            settings["config"]["permissions.callsheet"] =
+                json!({"extends": ":read-only", "filesystem": {"~/.ssh": "deny"}});
+        }
+    }
+    // It would search without asking.
+    settings["config"]["web_search"] = "disabled".into();
+    settings["config"]["projects"] = distrusted_projects(&turn.dir).into();
+}
+
+/// A trusted project's `.codex` can start programs, and let commands out of the sandbox unasked.
+fn distrusted_projects(dir: &Path) -> Map<String, Value> {
+    let real = dir.canonicalize().unwrap_or_else(|_| dir.into());
+    let folders = dir.ancestors().chain(real.ancestors());
+    folders
+        .filter(|folder| folder.join(".codex").exists())
+        .map(|folder| (folder.display().to_string(), json!({"trust_level": "untrusted"})))
+        .collect()
+}
