@@ -257,7 +257,7 @@ fn only_a_strict_schema_is_enforced_and_any_is_asked_for() {
     let stage = Stage::new(&Codex);
     stage.server.rescript(|_| stream(&[message(r#"{"legs": 4}"#)]));
     let loose = r#"{"type": "object", "properties": {"legs": {"type": "integer", "minimum": 2}}}"#;
-    for (shape, format) in [("{legs: int}", json!("json_schema")), (loose, Value::Null)] {
+    for (shape, format) in [("{legs: integer}", json!("json_schema")), (loose, Value::Null)] {
         assert_eq!(stage.ask(&format!("go --returns '{shape}'")).exits(0).json()["legs"], 4);
         let request = last_call(&stage);
         assert_eq!(request.body["text"]["format"]["type"], format);

@@ -166,7 +166,10 @@ fn a_refused_format_steps_down_and_the_users_own_settings_stay() {
         Value::Null => stream(&[message(r#"{"n": 1}"#)]),
         _ => Response::error(400, "Invalid parameter: 'text.format' is not supported."),
     });
-    assert_eq!(stage.project.run("ask go --returns '{n: int}'").exits(0).json(), json!({"n": 1}));
+    assert_eq!(
+        stage.project.run("ask go --returns '{n: integer}'").exits(0).json(),
+        json!({"n": 1})
+    );
     let bodies: Vec<Value> = stage.server.calls().into_iter().map(|call| call.body).collect();
     let formats: Value = bodies.iter().map(|body| body["text"]["format"]["type"].clone()).collect();
     assert_eq!(formats, json!(["json_schema", "json_object", null]));

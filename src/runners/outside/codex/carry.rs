@@ -37,3 +37,17 @@ impl Totals {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_are_counted_once_even_if_codex_starts_again_from_nothing() {
+        let mut counted = Totals::default();
+        let used = [100, 250, 250, 0, 70].map(|input_tokens| {
+            counted.advance(Totals { input_tokens, ..Totals::default() }).input_tokens
+        });
+        assert_eq!(used, [100, 150, 0, 0, 70]);
+    }
+}

@@ -35,7 +35,7 @@ pub fn read(
     dir: &Path,
 ) -> Option<(Question, Wish)> {
     let (field, wish) = match method {
-        "item/commandExecution/requestApproval" => ("decision", command(params, dir)?),
+        "item/commandExecution/requestApproval" => ("decision", command(params, item, dir)?),
         "item/fileChange/requestApproval" => ("decision", patch(item?["changes"].as_array()?, dir)),
         "mcpServer/elicitation/request" => ("action", mcp_call(params)?),
         _ => return None,
@@ -45,17 +45,22 @@ pub fn read(
 
 /// Codex only asks about a command that is to leave its sandbox. The model's reason is not shown,
 /// as it would be worded anew at each asking.
-fn command(params: &Value, dir: &Path) -> Option<Wish> {
-    let network = params["networkApprovalContext"]["host"].as_str();
-    let network = network.map(|host| format!("(connecting to {host})"));
-    let elsewhere = params["cwd"].as_str().filter(|cwd| Path::new(cwd) != dir);
-    let elsewhere = elsewhere.map(|cwd| format!("(in {cwd})"));
-    let command = params["command"].as_str().map(str::to_owned);
-    let lines: Vec<String> = [command, network].into_iter().flatten().collect();
-    if lines.is_empty() {
+fn command(params: &Value, item: Option<&Value>, dir: &Path) -> Option<Wish> {
+    let mut what = text(&params["command"]).to_owned();
+    if params["kind"] == "writeStdin" {
+        // It reads `write_stdin --session-id N INPUT`, and N differs at each asking.
+        let input = what.splitn(4, ' ').last()?;
+        what = format!("{input}\n(as input to {})", text(&item?["command"]));
+    }
+    if let Some(host) = params["networkApprovalContext"]["host"].as_str() {
+        what += &format!("\n(connecting to {host})");
+    }
+    if what.is_empty() {
         return None;
     }
-    let what = lines.into_iter().chain(elsewhere).collect::<Vec<_>>().join("\n");
+    if let Some(cwd) = params["cwd"].as_str().filter(|cwd| Path::new(cwd) != dir) {
+        what += &format!("\n(in {cwd})");
+    }
     Some(Wish { tool: SHELL.into(), effect: Effect::Acts, what })
 }
 
@@ -111,6 +116,14 @@ fn mcp_call(params: &Value) -> Option<Wish> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn input_to_a_terminal_is_shown_without_the_terminals_number() {
+        let params = json!({"kind": "writeStdin", "cwd": "/other",
+            "command": "write_stdin --session-id 46790 'rm a b'"});
+        let wish = command(&params, Some(&json!({"command": "bash"})), Path::new("/work"));
+        assert_eq!(wish.unwrap().what, "'rm a b'\n(as input to bash)\n(in /other)");
+    }
 
     #[test]
     fn a_patch_is_an_edit_only_while_it_stays_in_the_folder() {
