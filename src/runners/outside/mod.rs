@@ -6,6 +6,7 @@ pub mod claude_code;
 pub mod codex;
 mod launch;
 mod rpc;
+mod shared;
 pub mod subprocess;
 
 use std::path::PathBuf;
