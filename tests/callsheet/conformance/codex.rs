@@ -110,10 +110,11 @@ fn escalates(stage: &Stage, command: &'static str) {
 fn a_command_that_stays_in_the_sandbox_reads_unasked_and_cannot_write() {
     let stage = Stage::new(&Codex);
     stage.project.write("fruit", "quince");
-    stage.calls_a_tool(|request| Codex.runs(request, "cat fruit; touch made"));
+    stage.calls_a_tool(|request| Codex.runs(request, "touch made; cat fruit"));
     for permissions in ["ask", "read-only"] {
-        let events = stage.ask(&format!("go --events --permissions {permissions}")).exits(0);
-        events.prints("tool_finished").prints("quince");
+        stage.ask(&format!("go --permissions {permissions}")).exits(0);
+        let results = stage.project.events("tool_finished");
+        assert!(results[0].to_string().contains("quince"), "{results:?}");
         assert!(!stage.project.path("made").exists());
     }
 }
@@ -141,12 +142,9 @@ fn a_command_waits_to_leave_the_sandbox_and_every_call_is_counted_once() {
 fn the_model_is_told_why_it_was_refused() {
     let stage = Stage::new(&Codex);
     escalates(&stage, "touch made");
-    stage.ask("go").exits(3);
-    let run = stage.project.latest_id();
-    stage.project.run(&format!("deny {run} --note 'Mind the paint'")).exits(0);
-    stage.project.run(&format!("wait {run}")).exits(0);
+    stage.ask("go --permissions read-only").exits(0);
     let newest = input(&last_call(&stage)).last().unwrap().to_string();
-    assert!(newest.contains("Mind the paint"), "{newest}");
+    assert!(newest.contains("was refused") && newest.contains("read-only"), "{newest}");
     assert!(!stage.project.path("made").exists());
 }
 
@@ -257,8 +255,10 @@ fn only_a_strict_schema_is_enforced_and_any_is_asked_for() {
     let stage = Stage::new(&Codex);
     stage.server.rescript(|_| stream(&[message(r#"{"legs": 4}"#)]));
     let loose = r#"{"type": "object", "properties": {"legs": {"type": "integer", "minimum": 2}}}"#;
-    for (shape, format) in [("{legs: integer}", json!("json_schema")), (loose, Value::Null)] {
-        assert_eq!(stage.ask(&format!("go --returns '{shape}'")).exits(0).json()["legs"], 4);
+    stage.project.write("loose.json", loose);
+    let strict = "--returns '{legs: integer}'";
+    for (flag, format) in [(strict, json!("json_schema")), ("--schema loose.json", Value::Null)] {
+        assert_eq!(stage.ask(&format!("go {flag}")).exits(0).json()["legs"], 4);
         let request = last_call(&stage);
         assert_eq!(request.body["text"]["format"]["type"], format);
         assert_eq!(request.body["input"].to_string().matches("matching this JSON").count(), 1);

@@ -167,7 +167,7 @@ fn a_refused_format_steps_down_and_the_users_own_settings_stay() {
         _ => Response::error(400, "Invalid parameter: 'text.format' is not supported."),
     });
     assert_eq!(
-        stage.project.run("ask go --returns '{n: integer}'").exits(0).json(),
+        stage.project.run("ask go --tools none --returns '{n: integer}'").exits(0).json(),
         json!({"n": 1})
     );
     let bodies: Vec<Value> = stage.server.calls().into_iter().map(|call| call.body).collect();

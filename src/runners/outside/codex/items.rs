@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::domain::conversation::{ToolCall, ToolResult};
-use crate::domain::text::Json;
+use crate::runners::outside::shared::tool_call;
 
 pub const SHELL: &str = "shell";
 pub const PATCH: &str = "apply_patch";
@@ -29,8 +29,8 @@ pub fn call(item: &Value) -> Option<ToolCall> {
         "sleep" => ("sleep".into(), json!({})),
         _ => return None,
     };
-    let arguments = Json::of(&if arguments.is_object() { arguments } else { json!({}) });
-    Some(ToolCall { id: text(&item["id"]).into(), name, arguments, malformed: None, echo: None })
+    let arguments = if arguments.is_object() { arguments } else { json!({}) };
+    Some(tool_call(text(&item["id"]).into(), &name, &arguments))
 }
 
 pub fn result(call: &ToolCall, item: &Value) -> ToolResult {

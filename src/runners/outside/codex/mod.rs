@@ -15,13 +15,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::launch::Installed;
-use crate::domain::fault::{Fault, FaultKind};
+use super::launch::{Installed, own_key};
+use super::shared::{turn_of, withhold_other_keys};
+use crate::domain::fault::Fault;
 use crate::domain::outside::Program;
 use crate::domain::plan::Model;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runners::{Deltas, TurnRequest, TurnResult, TurnRunner};
-use crate::settings::variable;
 
 const HOW_TO_INSTALL: &str = "install it with `npm install -g @openai/codex`";
 
@@ -37,20 +37,17 @@ struct Runner {
 pub fn build(model: &Model, idle: Duration) -> Result<Arc<dyn TurnRunner>> {
     let program = model.program.clone().unwrap_or_default();
     let installed = Installed::find(&program, &["codex"], HOW_TO_INSTALL)?;
-    if let Some(name) = program.api_key_env.as_ref().filter(|name| variable(name).is_none()) {
-        return Err(Error::input(format!("its key is missing: {name} is not set"))
-            .next(format!("export {name}=…")));
-    }
+    // Codex reads the key itself, but would miss it only once the run has begun.
+    own_key(&program)?;
     Ok(Arc::new(Runner { model: model.clone(), program, installed, idle }))
 }
 
 impl Runner {
     async fn take_turn(&self, request: &TurnRequest, deltas: Deltas<'_>) -> TurnResult {
-        let Some(turn) = request.outside.as_deref() else {
-            return Err(Fault::new(FaultKind::Rejected, "Codex can only take whole turns"));
-        };
+        let turn = turn_of(request)?;
         let mut command = self.installed.command(&turn.dir);
         command.arg("app-server").args(&self.program.args);
+        withhold_other_keys(&mut command, &self.program);
         let mut peer = Peer::start(command, self.idle)?;
         let settings = settings::for_thread(&self.model.id, &self.program, turn);
         let thread = thread::open(&mut peer, turn, settings).await?;

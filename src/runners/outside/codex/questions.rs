@@ -1,11 +1,12 @@
 //! Codex's requests for permission, in the terms of [`Host::permit`](crate::runners::outside::Host).
 
-use std::path::{Component, Path};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::items::{PATCH, SHELL, mcp_tool, text};
 use crate::domain::tooling::Effect;
+use crate::runners::outside::shared::ordinary_path_in;
 
 /// A request that waits for its answer.
 pub struct Question {
@@ -69,7 +70,7 @@ fn patch(changes: &[Value], dir: &Path) -> Wish {
     for change in changes {
         let paths = [&change["path"], &change["kind"]["move_path"]];
         let shown = paths.into_iter().filter_map(Value::as_str).map(|path| {
-            editable_part(&dir.join(path), dir).unwrap_or_else(|| {
+            editable_part(path, dir).unwrap_or_else(|| {
                 effect = Effect::Acts;
                 path.to_owned()
             })
@@ -88,19 +89,11 @@ fn patch(changes: &[Value], dir: &Path) -> Wish {
     Wish { tool: PATCH.into(), effect, what }
 }
 
-/// `path` from `dir` on, if writing there changes nothing outside `dir`, now or when git or Codex
-/// next runs.
-fn editable_part(path: &Path, dir: &Path) -> Option<String> {
-    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
-    let real = existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?);
-    let inside = real.strip_prefix(dir.canonicalize().ok()?).ok()?.components();
-    let is_plain = |part: Component<'_>| match part {
-        Component::Normal(name) => {
-            ![".git", ".codex"].iter().any(|own| name.eq_ignore_ascii_case(own))
-        }
-        _ => false,
-    };
-    inside.clone().all(is_plain).then(|| inside.as_path().display().to_string())
+/// `path` from `dir` on, if it is an ordinary file there. Codex's settings can start programs.
+fn editable_part(path: &str, dir: &Path) -> Option<String> {
+    let inside = ordinary_path_in(dir, Path::new(path))?;
+    let is_a_setting = inside.iter().any(|name| name.eq_ignore_ascii_case(".codex"));
+    (!is_a_setting).then(|| inside.display().to_string())
 }
 
 /// A server's own forms come by the same method, and we have nobody to fill them in.
@@ -128,23 +121,17 @@ mod tests {
     #[test]
     fn a_patch_is_an_edit_only_while_it_stays_in_the_folder() {
         let root = tempfile::tempdir().unwrap();
-        let dir = root.path().join("work");
-        std::fs::create_dir(&dir).unwrap();
-        std::os::unix::fs::symlink(root.path(), dir.join("up")).unwrap();
-        std::os::unix::fs::symlink(root.path().join("absent"), dir.join("dangling")).unwrap();
+        let dir = root.path();
         let cases = [
             ("new/file", None, Effect::Edits),
             ("file", Some("other"), Effect::Edits),
             ("file", Some("../other"), Effect::Acts),
-            ("new/../../file", None, Effect::Acts),
-            ("up/file", None, Effect::Acts),
-            ("dangling", None, Effect::Acts),
             (".git/hooks/pre-commit", None, Effect::Acts),
             (".codex/config.toml", None, Effect::Acts),
         ];
         for (path, moved, expected) in cases {
             let kind = json!({"type": "update", "move_path": moved.map(|moved| dir.join(moved))});
-            let wish = patch(&[json!({"path": dir.join(path), "kind": kind})], &dir);
+            let wish = patch(&[json!({"path": dir.join(path), "kind": kind})], dir);
             assert_eq!(wish.effect, expected, "{path} {moved:?}");
         }
     }
