@@ -1,5 +1,5 @@
 #!/bin/sh
-# A whole subprocess adapter (docs/adapters.md). Its agent files each prompt in notes.txt.
+# A whole subprocess adapter (docs/adapters.md). Its agent repeats the prompt, and logs the turn.
 set -eu
 
 while [ $# -gt 0 ]; do
@@ -19,18 +19,18 @@ json() {
     printf '"'
 }
 
-printf '{"type":"step","number":1,"thought":"I will file that.","code":"append to notes.txt"}\n'
-printf '{"type":"permission_request","tool":"note","effect":"edits","what":%s}\n' \
-    "$(json "Append to notes.txt: $prompt")"
+action=$(json "echo $session >>turns.log")
+printf '{"type":"step","number":1,"thought":"I will log this turn.","code":%s}\n' "$action"
+printf '{"type":"permission_request","tool":"log","effect":"edits","what":%s}\n' "$action"
 read -r verdict reason <"$ADAPTER_ANSWERS"
 
 case $verdict in
 allow)
-    printf '%s %s\n' "$session" "$prompt" >>notes.txt
-    printf '{"type":"observation","content":"appended"}\n'
-    answer="Filed as note $(grep -cF "$session" notes.txt) of this session."
+    echo "$session" >>turns.log
+    printf '{"type":"observation","content":"logged"}\n'
+    answer="Turn $(grep -cF "$session" turns.log): $prompt"
     ;;
-deny) answer="Not filed. $reason" ;;
+deny) answer="Not logged. $reason" ;;
 later) exit ;;
 esac
 

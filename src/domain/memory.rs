@@ -147,8 +147,8 @@ pub fn recall<'a>(
 fn telling_words(text: &str) -> BTreeSet<String> {
     let mut all: BTreeSet<String> = words(&text.to_lowercase()).map(str::to_owned).collect();
     for word in STOP_WORDS.split(' ') {
- all.remove(word);
- }
+        all.remove(word);
+    }
     all
 }
 

@@ -6,7 +6,6 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use secrecy::SecretString;
 use serde_json::json;
 use similar::TextDiff;
 use tempfile::TempDir;
@@ -18,10 +17,8 @@ use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::outside::{Briefing, Program};
 use crate::domain::secrets::is_secret;
 use crate::domain::text::Json;
-use crate::error::{Error, Result};
 use crate::runners::TurnRequest;
 use crate::runners::http::fault_in_reply;
-use crate::settings::variable;
 
 /// A private folder that is deleted when the turn is over.
 pub struct Scratch(TempDir);
@@ -62,17 +59,6 @@ pub fn no_scratch(error: io::Error) -> Fault {
 pub fn turn_of(request: &TurnRequest) -> Result<&Turn, Fault> {
     let whole_turns_only = || Fault::new(FaultKind::Rejected, "an outside agent takes whole turns");
     request.outside.as_deref().ok_or_else(whole_turns_only)
-}
-
-/// The key that the model's own `api_key_env` names.
-pub fn own_key(program: &Program) -> Result<Option<SecretString>> {
-    let read = |name: &str| {
-        variable(name).map(SecretString::from).ok_or_else(|| {
-            Error::input(format!("its key is missing: {name} is not set"))
-                .next(format!("export {name}=…"))
-        })
-    };
-    program.api_key_env.as_deref().map(read).transpose()
 }
 
 /// Keeps the user's other keys from a program that calls a server of the model's own.

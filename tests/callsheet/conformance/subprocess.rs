@@ -192,10 +192,12 @@ fn a_server_of_its_own_gets_only_its_own_key() {
 #[test]
 fn the_example_asks_and_keeps_a_session() {
     let project = adapter_that(&format!("exec {:?} \"$@\"", repository("examples/adapter.sh")), "");
-    let waiting = project.run(r#"ask $'a "b"\n\\c' --json"#).exits(3).json();
-    assert_eq!(waiting["approvals"][0]["prompt"], "Append to notes.txt: a \"b\"\n\\c");
-    project.run("ask no --permissions read-only").exits(0).prints("Not filed.");
-    assert!(!project.path("notes.txt").exists());
-    project.run("ask one --session s --permissions auto").exits(0).prints("note 1");
-    project.run("ask two --session s --permissions auto").exits(0).prints("note 2");
+    let run = project.run("ask hi --json").exits(3).json()["run"].as_str().unwrap().to_owned();
+    project.run("ask hi --permissions read-only").exits(0).prints("Not logged.");
+    assert!(!project.path("turns.log").exists());
+    project.shell(&format!("callsheet approve {run} && callsheet wait {run}")).exits(0);
+
+    project.run("ask one --session s --permissions auto").exits(0).prints("Turn 1: one");
+    let awkward = project.run(r#"ask $'a "b"\n\\c' --session s --permissions auto"#);
+    awkward.exits(0).prints("Turn 2: a \"b\"\n\\c");
 }

@@ -10,8 +10,8 @@ use crate::domain::permissions::Permissions;
 use crate::domain::plan::{Model, Price};
 use crate::error::{Error, Result};
 use crate::runners::outside::Turn;
-use crate::runners::outside::launch::Installed;
-use crate::runners::outside::shared::{Scratch, own_key, withhold_other_keys};
+use crate::runners::outside::launch::{Installed, own_key};
+use crate::runners::outside::shared::{Scratch, withhold_other_keys};
 use crate::settings::variable;
 
 /// As an administrator's policy, it outranks whatever the user or the project has allowed.
