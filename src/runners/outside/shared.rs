@@ -1,9 +1,10 @@
 //! What the adapter, aider and ACP runners have in common.
 
+use std::ffi::OsStr;
 use std::fs::{OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
@@ -19,6 +20,7 @@ use crate::domain::secrets::is_secret;
 use crate::domain::text::Json;
 use crate::runners::TurnRequest;
 use crate::runners::http::fault_in_reply;
+use crate::tools::follow_links;
 
 /// A private folder that is deleted when the turn is over.
 pub struct Scratch(TempDir);
@@ -100,18 +102,11 @@ pub fn api_fault(status: Option<u16>, message: &str) -> Fault {
 
 /// Where `path` really is under `dir`, unless it is elsewhere, a secret or git's. It need not exist.
 pub fn ordinary_path_in(dir: &Path, path: &Path) -> Option<PathBuf> {
-    let path = dir.join(path);
-    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
-    let mut real = existing.canonicalize().ok()?;
-    real.extend(path.strip_prefix(existing).ok()?);
+    let real = follow_links(&dir.join(path)).ok()?;
     let inside = real.strip_prefix(dir.canonicalize().ok()?).ok()?;
-    let is_ordinary = |part| match part {
-        Component::Normal(name) => {
-            !name.eq_ignore_ascii_case(".git") && !is_secret(&name.to_string_lossy())
-        }
-        _ => false,
-    };
-    inside.components().all(is_ordinary).then(|| inside.to_owned())
+    let is_special =
+        |name: &OsStr| name.eq_ignore_ascii_case(".git") || is_secret(&name.to_string_lossy());
+    (!inside.iter().any(is_special)).then(|| inside.to_owned())
 }
 
 /// `before` is `None` for a new file.

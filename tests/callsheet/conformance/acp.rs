@@ -12,6 +12,11 @@ fn write_in_home(project: &Project, name: &str, content: &str) {
     project.write(&format!("../home/{name}"), content);
 }
 
+/// A refusal's reason reaches an ACP agent as a message.
+fn tells_of_a_refusal(message: &Value) -> bool {
+    ["not permitted", "About your"].iter().any(|words| message.to_string().contains(words))
+}
+
 /// However much the user and the project have allowed, a command waits for its answer.
 fn a_command_is_asked_about(stage: &Stage, backend: &'static dyn Backend) {
     stage.calls_a_tool(|request| backend.runs(request, "touch ran"));
@@ -79,7 +84,7 @@ mod gemini {
         fn follows_a_tool(&self, request: &Request) -> bool {
             let newest = request.body["contents"].as_array().unwrap().last().unwrap();
             let part = newest["parts"].as_array().unwrap().last().unwrap();
-            part["functionResponse"].is_object() || part.to_string().contains("not permitted")
+            part["functionResponse"].is_object() || tells_of_a_refusal(part)
         }
 
         fn cost_of_a_call(&self) -> Option<f64> {
@@ -119,6 +124,13 @@ mod opencode {
 
     struct Opencode;
 
+    /// It insists on `choices` in the chunk that has the usage too.
+    fn metered(mut response: Response) -> Response {
+        response.chunks.pop();
+        let usage = json!({"prompt_tokens": TOKENS.0, "completion_tokens": TOKENS.1});
+        response.and(json!({"choices": [], "usage": usage}))
+    }
+
     impl Backend for Opencode {
         fn settings(&self, server: &Server) -> String {
             let model = "provider = 'acp'\nmodel = 'opencode/mock'\napi_key_env = 'MODEL_KEY'";
@@ -134,21 +146,21 @@ mod opencode {
         }
 
         fn says(&self, _: &Request, text: &str) -> Response {
-            Response::text(text)
+            metered(Response::text(text))
         }
 
         fn writes(&self, _: &Request, path: &Path, content: &str) -> Response {
-            Response::tool("write", json!({"filePath": path, "content": content}))
+            metered(Response::tool("write", json!({"filePath": path, "content": content})))
         }
 
         fn runs(&self, request: &Request, command: &str) -> Response {
             let description = format!("try {}", request.number);
-            Response::tool("bash", json!({"command": command, "description": description}))
+            metered(Response::tool("bash", json!({"command": command, "description": description})))
         }
 
         fn follows_a_tool(&self, request: &Request) -> bool {
             let newest = request.body["messages"].as_array().unwrap().last().unwrap();
-            newest["role"] == "tool" || newest.to_string().contains("not permitted")
+            newest["role"] == "tool" || tells_of_a_refusal(newest)
         }
 
         fn cost_of_a_call(&self) -> Option<f64> {

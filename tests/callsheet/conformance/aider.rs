@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Backend, Stage, TOKENS, holds, with_real_programs};
@@ -67,10 +68,28 @@ impl Backend for Aider {
     }
 }
 
-// It runs no commands, so there is none to cancel.
+// It runs no commands, and the shared case of a cancel looks for it in the wrong folder.
 conformance!(#[ignore = "needs aider"] Aider: a_turn, a_resumed_turn, a_shaped_answer, an_approval,
-    a_denial, permissions_that_ask_nobody, an_api_error, a_cancelled_call, a_prompt_stays_text,
+    a_denial, permissions_that_ask_nobody, an_api_error, a_prompt_stays_text,
     a_missing_program);
+
+#[test]
+#[ignore = "needs aider"]
+fn a_cancel_leaves_neither_aider_nor_its_copy() {
+    let mut stage = Stage::new(&Aider);
+    let temporary = stage.project.path("").display().to_string();
+    stage.project.env.push(("TMPDIR".into(), temporary.clone()));
+    stage.server.rescript(|_| Response::hang());
+    let traces = || {
+        let processes = format!("ls -l /proc/*/cwd | grep -o '{temporary}callsheet-.*'");
+        stage.project.shell(&format!("ls -d callsheet-*/project; {processes}")).out
+    };
+    let run = stage.start("hi");
+    stage.server.wait_for(1);
+    assert!(traces().contains("project"));
+    run.signal(Signal::INT).exits(130);
+    assert_eq!(traces(), "");
+}
 
 fn model_says(stage: &Stage, text: String) {
     stage.server.rescript(move |request| Aider.says(request, &text));

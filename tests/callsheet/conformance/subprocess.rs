@@ -74,7 +74,8 @@ impl Backend for Adapter {
     }
 
     fn follows_a_tool(&self, request: &Request) -> bool {
-        request.body["history"].as_str().unwrap().ends_with("TOOL-RESULT")
+        let history = request.body["history"].as_str().unwrap();
+        history.ends_with("TOOL-RESULT") || history.contains("About your sh call")
     }
 
     fn fails(&self, message: &str) -> Response {

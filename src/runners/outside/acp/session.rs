@@ -106,7 +106,7 @@ async fn greet<'a, Q: Send + 'a>(peer: &mut Peer<'a, Q>) -> Result<Option<&'stat
 
 pub fn fault_of(refusal: &Refusal) -> Fault {
     let details = refusal.data["details"].as_str().or(refusal.data.as_str()).unwrap_or_default();
-    let message = format!("{} {details}", refusal.message);
+    let message = format!("the agent says: {} {details}", refusal.message);
     let message = abridge(message.trim(), 1000);
     match refusal.code {
         LOGIN_REQUIRED => {
