@@ -1,12 +1,12 @@
 //! What the adapter, aider and ACP runners have in common.
 
+use std::ffi::OsStr;
 use std::fs::{OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use secrecy::SecretString;
 use serde_json::json;
 use similar::TextDiff;
 use tempfile::TempDir;
@@ -18,10 +18,9 @@ use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::outside::{Briefing, Program};
 use crate::domain::secrets::is_secret;
 use crate::domain::text::Json;
-use crate::error::{Error, Result};
 use crate::runners::TurnRequest;
 use crate::runners::http::fault_in_reply;
-use crate::settings::variable;
+use crate::tools::follow_links;
 
 /// A private folder that is deleted when the turn is over.
 pub struct Scratch(TempDir);
@@ -64,17 +63,6 @@ pub fn turn_of(request: &TurnRequest) -> Result<&Turn, Fault> {
     request.outside.as_deref().ok_or_else(whole_turns_only)
 }
 
-/// The key that the model's own `api_key_env` names.
-pub fn own_key(program: &Program) -> Result<Option<SecretString>> {
-    let read = |name: &str| {
-        variable(name).map(SecretString::from).ok_or_else(|| {
-            Error::input(format!("its key is missing: {name} is not set"))
-                .next(format!("export {name}=…"))
-        })
-    };
-    program.api_key_env.as_deref().map(read).transpose()
-}
-
 /// Keeps the user's other keys from a program that calls a server of the model's own.
 pub fn withhold_other_keys(command: &mut Command, program: &Program) {
     let is_anothers = |name: &str| {
@@ -114,18 +102,11 @@ pub fn api_fault(status: Option<u16>, message: &str) -> Fault {
 
 /// Where `path` really is under `dir`, unless it is elsewhere, a secret or git's. It need not exist.
 pub fn ordinary_path_in(dir: &Path, path: &Path) -> Option<PathBuf> {
-    let path = dir.join(path);
-    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
-    let mut real = existing.canonicalize().ok()?;
-    real.extend(path.strip_prefix(existing).ok()?);
+    let real = follow_links(&dir.join(path)).ok()?;
     let inside = real.strip_prefix(dir.canonicalize().ok()?).ok()?;
-    let is_ordinary = |part| match part {
-        Component::Normal(name) => {
-            !name.eq_ignore_ascii_case(".git") && !is_secret(&name.to_string_lossy())
-        }
-        _ => false,
-    };
-    inside.components().all(is_ordinary).then(|| inside.to_owned())
+    let is_special =
+        |name: &OsStr| name.eq_ignore_ascii_case(".git") || is_secret(&name.to_string_lossy());
+    (!inside.iter().any(is_special)).then(|| inside.to_owned())
 }
 
 /// `before` is `None` for a new file.
