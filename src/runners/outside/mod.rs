@@ -5,6 +5,8 @@ pub mod aider;
 pub mod claude_code;
 pub mod codex;
 mod launch;
+mod rpc;
+mod shared;
 pub mod subprocess;
 
 use std::path::PathBuf;
