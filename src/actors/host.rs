@@ -1,6 +1,5 @@
 //! What an outside agent's runner can tell and ask of the agent whose turn it has.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +11,7 @@ use super::engine::Inbox;
 use crate::domain::agent::{Asking, Job, Msg};
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::ids::{AgentId, Digest, TurnId};
-use crate::domain::outside::{BackendSession, Permit};
+use crate::domain::outside::{Answered, BackendSession, Permit};
 use crate::domain::permissions::Ruling;
 use crate::domain::tooling::Effect;
 use crate::runners::outside::Host;
@@ -23,10 +22,10 @@ pub(super) struct AgentHost {
     pub agent: AgentId,
     pub turn: TurnId,
     pub inbox: Inbox<Msg>,
-    /// Requests that were approved before this turn. Each is good once.
-    pub approved: Mutex<Vec<String>>,
-    /// People's answers, by request.
-    pub answers: watch::Sender<HashMap<String, Permit>>,
+    /// Answers that came before this turn.
+    pub earlier: Mutex<Answered>,
+    /// Those that come during it.
+    pub answers: watch::Sender<Answered>,
     /// A request has been left for later.
     pub is_deferred: AtomicBool,
 }
@@ -52,7 +51,7 @@ impl Host for AgentHost {
             match self.run.ruling(&self.job, effect, &asking.tool) {
                 Ruling::Allow => Permit::Allow,
                 Ruling::Refuse => Permit::Deny(Ruling::refusal(&asking.tool)),
-                Ruling::Ask if self.uses_up_approval(&asking.call_id) => Permit::Allow,
+                Ruling::Ask if let Some(permit) = self.earlier_answer(&asking.call_id) => permit,
                 Ruling::Ask => self.ask(asking, what).await,
             }
         })
@@ -60,9 +59,13 @@ impl Host for AgentHost {
 }
 
 impl AgentHost {
-    fn uses_up_approval(&self, call_id: &str) -> bool {
-        let Ok(mut approved) = self.approved.lock() else { return false };
-        approved.iter().position(|id| id == call_id).map(|at| approved.swap_remove(at)).is_some()
+    /// An approval is good once, and a denial for the whole turn.
+    fn earlier_answer(&self, call_id: &str) -> Option<Permit> {
+        let mut earlier = self.earlier.lock().ok()?;
+        match earlier.get(call_id)? {
+            Permit::Allow => earlier.remove(call_id),
+            denial => Some(denial.clone()),
+        }
     }
 
     async fn ask(&self, asking: Asking, what: String) -> Permit {

@@ -198,8 +198,7 @@ impl RunnerActor {
         };
         // Not all at once, since a crash leaves the whole slice counted.
         let shares = self.run.agents.max(2) as u64;
-        let hold =
-            self.run.budget.reserve(overshoot, Some(shares)).await?;
+        let hold = self.run.budget.reserve(overshoot, Some(shares)).await?;
         request.outside.iter_mut().for_each(|turn| turn.limit = Some(hold.worst_case - overshoot));
         Ok(hold)
     }

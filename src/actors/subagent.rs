@@ -22,7 +22,7 @@ use crate::domain::entry::Fact;
 use crate::domain::event::EventKind;
 use crate::domain::ids::{AgentId, TurnId};
 use crate::domain::money::Usd;
-use crate::domain::outside::Briefing;
+use crate::domain::outside::{Answered, Briefing};
 use crate::domain::permissions::{Permissions, Ruling};
 use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
@@ -184,16 +184,16 @@ impl AgentEffects {
     fn outside_turn(
         &self,
         turn: TurnId,
-        (briefing, approved): (Briefing, Vec<String>),
+        (briefing, earlier): (Briefing, Answered),
         inbox: &Inbox<Msg>,
     ) -> (Box<outside::Turn>, Arc<AgentHost>) {
         let (run, job) = (self.crew.run.clone(), self.job.clone());
         let permissions = run.options.permissions.min(job.ceiling());
         let dir = self.toolbox.dir().unwrap_or(&job.plan.dir).to_owned();
-        let (agent, inbox, approved) = (self.id.clone(), inbox.clone(), approved.into());
+        let (agent, inbox, earlier) = (self.id.clone(), inbox.clone(), earlier.into());
         let (answers, is_deferred) = Default::default();
         let host =
-            Arc::new(AgentHost { run, job, agent, turn, inbox, approved, answers, is_deferred });
+            Arc::new(AgentHost { run, job, agent, turn, inbox, earlier, answers, is_deferred });
         (
             Box::new(outside::Turn { briefing, dir, permissions, limit: None, host: host.clone() }),
             host,

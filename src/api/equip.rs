@@ -10,7 +10,7 @@ use crate::domain::agent::Job;
 use crate::domain::checks::Check;
 use crate::domain::delegation::AGENT_TOOL;
 use crate::domain::money::Usd;
-use crate::domain::plan::{Api, Model, Plan, StepPlan};
+use crate::domain::plan::{Api, Model, Plan, Price, StepPlan};
 use crate::domain::tooling::{Effect, ToolSpec, grants};
 use crate::error::{Error, Result, unknown};
 use crate::limits::{Gates, Pricing};
@@ -197,10 +197,14 @@ pub(super) fn agent_spec(plan: &Plan, step: &StepPlan) -> Option<ToolSpec> {
 pub(super) fn pricing(model: &Model, budget: Option<Usd>) -> Result<Option<Pricing>> {
     let pricing = Pricing::of(model);
     if model.program.is_some() && budget.is_some() {
-        if model.api.takes_a_spending_limit() || pricing.as_ref().is_some_and(Pricing::is_free) {
+        // Its own limit counts at list prices, so that is no limit on a price of the user's.
+        let has_own_price = matches!(model.price, Some(Price::Flat(_)));
+        if (model.api.takes_a_spending_limit() && !has_own_price)
+            || pricing.as_ref().is_some_and(Pricing::is_free)
+        {
             return Ok(pricing);
         }
-        return Err(Error::input(format!("a budget cannot be kept, because `{}` cannot be given a spending limit", model.name))
+        return Err(Error::input(format!("a budget cannot be kept, because `{}` cannot be given a spending limit{}", model.name, if model.api.takes_a_spending_limit() { " at a price of your own" } else { "" }))
             .next("run it without --budget, or if it costs nothing, give it price = { input = 0, output = 0 }"));
     }
     if pricing.is_none() && budget.is_some() {

@@ -210,7 +210,12 @@ impl Callsheet {
 }
 
 /// What a person's turn begins with, unless one model that we run takes it with no more ado.
-fn opening(plan: &Plan, store: &Store, options: &Options, is_fork: bool) -> Result<Option<Arc<Opening>>> {
+fn opening(
+    plan: &Plan,
+    store: &Store,
+    options: &Options,
+    is_fork: bool,
+) -> Result<Option<Arc<Opening>>> {
     let is_outside = plan.command == Command::Ask && plan.steps[0].ladder[0].program.is_some();
     let (mut session, percepts) = match &plan.session {
         Some(session) => Memory::open(store)?.load(session, now())?,
@@ -218,7 +223,7 @@ fn opening(plan: &Plan, store: &Store, options: &Options, is_fork: bool) -> Resu
         None => return Ok(None),
     };
     if is_fork {
- session.forget_backend_sessions();
- }
+        session.forget_backend_sessions();
+    }
     Ok(Some(Arc::new(Opening { session, percepts, is_interactive: options.attended })))
 }

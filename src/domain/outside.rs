@@ -46,3 +46,6 @@ pub enum Permit {
     /// without another model call, and returns a `Deferred` fault with what it spent.
     Later,
 }
+
+/// By request.
+pub type Answered = std::collections::BTreeMap<String, Permit>;

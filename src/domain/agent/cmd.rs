@@ -9,7 +9,7 @@ use super::{Msg, Purpose};
 use crate::domain::conversation::{Message, Reply, ToolCall};
 use crate::domain::delegation::Brief;
 use crate::domain::ids::{AgentId, ChildName, TurnId};
-use crate::domain::outside::{Briefing, Permit};
+use crate::domain::outside::{Answered, Briefing, Permit};
 use crate::domain::permissions::{Approval, CallKey};
 use crate::domain::routing::Question;
 use crate::domain::text::{Json, Text};
@@ -135,8 +135,8 @@ pub struct Call {
     pub own_tools: &'static [Arc<ToolSpec>],
     /// Set if tags are to be taken out of the reply.
     pub nonce: Option<String>,
-    /// For an outside agent, with the ids of its requests that are approved already.
-    pub briefing: Option<Box<(Briefing, Vec<String>)>>,
+    /// For an outside agent, with its requests that are answered already.
+    pub briefing: Option<Box<(Briefing, Answered)>>,
     /// `None` on a first attempt; on a retry, how long to wait first.
     pub backoff: Option<Duration>,
 }

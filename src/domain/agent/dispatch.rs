@@ -50,7 +50,7 @@ impl Agent {
         let (mut session, whole) = (opening.session.clone(), self.history.task().clone());
         let (whole, ladder) = (whole.plain(), &self.job.step.ladder);
         let can_be_steered = ladder.len() > 1 || self.job.plan.session.is_some();
- let directive = Directive::split(&whole).filter(|_| can_be_steered);
+        let directive = Directive::split(&whole).filter(|_| can_be_steered);
         if let Some((directive, rest)) = directive {
             let escalations: Vec<&str> = ladder[1..].iter().map(|model| &*model.name).collect();
             session.obey(directive, rest.is_empty(), &escalations);

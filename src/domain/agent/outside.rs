@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Agent, Asking, Cmd, State};
 use crate::domain::conversation::{Message, Reply, ToolCall, ToolResult};
-use crate::domain::outside::{BackendSession, Briefing, Permit};
+use crate::domain::outside::{Answered, BackendSession, Briefing, Permit};
 use crate::domain::text::{Text, abridge};
 
 /// Of a tool's result. Only bricks are made of them, and the program keeps the whole.
@@ -84,8 +84,8 @@ impl Agent {
         Some(questions.map(reconsider).collect())
     }
 
-    /// What it is told for its next call, and the requests that are already approved.
-    pub(super) fn briefing(&mut self) -> Option<Box<(Briefing, Vec<String>)>> {
+    /// What it is told for its next call, and the requests that are already answered.
+    pub(super) fn briefing(&mut self) -> Option<Box<(Briefing, Answered)>> {
         self.visit()?;
         let (model, dispatch) = (&self.job.step.ladder[self.rung], self.dispatch.as_deref_mut()?);
         let session = dispatch.session.seat(&model.name).session.clone();
@@ -96,16 +96,14 @@ impl Agent {
         if visit.has_begun && is_kept {
             parts.push("Your work was interrupted. Go on from where you were, without repeating what is done.".to_owned());
         }
-        let mut approved = Vec::new();
+        let mut answered = Answered::new();
         for (Asking { call_id, tool, .. }, permit) in visit.late.drain(..) {
-            parts.push(match permit {
+            parts.push(match &permit {
                 Permit::Deny(why) => format!("About your {tool} call: {why}"),
-                Permit::Allow => {
-                    approved.push(call_id);
-                    format!("The user has now approved your {tool} call, so make it again, exactly as before.")
-                }
+                Permit::Allow => format!("The user has now approved your {tool} call, so make it again, exactly as before."),
                 Permit::Later => continue,
             });
+            answered.insert(call_id, permit);
         }
         parts.push(self.history.as_prompt(visit.has_answered && is_kept));
         let static_context =
@@ -113,7 +111,7 @@ impl Agent {
         let dynamic_context = dispatch.changing_context.clone();
         Some(Box::new((
             Briefing { session, static_context, dynamic_context, prompt: parts.join("\n\n") },
-            approved,
+            answered,
         )))
     }
 

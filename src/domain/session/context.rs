@@ -85,7 +85,9 @@ impl Session {
         let is_due = seat.replies >= rules.reinstruct_after_replies
             || seat.reply_bytes >= rules.reinstruct_after_bytes;
         let is_new_to_it = matches!(mode, Mode::First | Mode::Returning);
-        let instructs = is_new_to_it || (mode == Mode::Resume && is_due) || who.model.api.forgets_instructions();
+        let instructs = is_new_to_it
+            || (mode == Mode::Resume && is_due)
+            || who.model.api.forgets_instructions();
         if instructs {
             (seat.replies, seat.reply_bytes) = (0, 0);
         }

@@ -1,4 +1,4 @@
-//! What the adapter, aider and ACP runners have in common.
+//! What the runners of outside agents have in common.
 
 use std::ffi::OsStr;
 use std::fs::{OpenOptions, Permissions};

@@ -1,6 +1,8 @@
 //! The body of a Responses request. What never changes comes first, for prompt caches.
 
-use serde_json::{Value, json};
+use std::borrow::Cow;
+
+use serde_json::{Map, Value, json};
 
 use super::echo::Slot;
 use crate::domain::conversation::{Message, Reply};
@@ -19,8 +21,13 @@ pub struct Dialect {
 
 pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
     let mut body = Body::with_capacity(request.bytes() + 96 * request.messages.len() + 256);
-    body.raw(r#"{"model":"#).value(&model.id).raw(r#","stream":true"#);
-    settings(&mut body, model, shape_to_enforce(request), dialect);
+    body.begin(&model.id, &params(model, shape_to_enforce(request), dialect), request.is_exact);
+    if !model.params.contains_key("store") {
+        body.raw(r#","store":false"#);
+    }
+    if dialect.encrypted_reasoning && !model.params.contains_key("include") {
+        body.raw(r#","include":["reasoning.encrypted_content"]"#);
+    }
     if let Some(limit) = request.max_output_tokens {
         body.raw(r#","max_output_tokens":"#).value(&limit);
     }
@@ -58,34 +65,28 @@ pub fn body(model: &Model, request: &TurnRequest, dialect: Dialect) -> Vec<u8> {
 /// Formats are for objects alone. Beside tools, many servers would never let a tool be called.
 pub fn shape_to_enforce(request: &TurnRequest) -> Option<&Shape> {
     let shape = request.shape.as_deref()?;
-    (request.tools.is_empty() && shape.schema()["type"] == "object").then_some(shape)
+    (!request.needs_tools && shape.schema()["type"] == "object").then_some(shape)
 }
 
-/// The user's `params`, and ours where they have none of that name.
-fn settings(body: &mut Body, model: &Model, shape: Option<&Shape>, dialect: Dialect) {
-    let params = &model.params;
-    if !params.contains_key("store") {
-        body.raw(r#","store":false"#);
-    }
-    if dialect.encrypted_reasoning && !params.contains_key("include") {
-        body.raw(r#","include":["reasoning.encrypted_content"]"#);
-    }
+/// The user's, with the answer's format unless they set one.
+fn params<'a>(
+    model: &'a Model,
+    shape: Option<&Shape>,
+    dialect: Dialect,
+) -> Cow<'a, Map<String, Value>> {
     let format = match shape {
         Some(shape) if dialect.json_schema => json!({
             "type": "json_schema", "name": "answer", "strict": shape.is_strict(),
             "schema": shape.schema(),
         }),
         Some(_) if dialect.json_object => json!({"type": "json_object"}),
-        _ => {
-            body.fields(params);
-            return;
-        }
+        _ => return Cow::Borrowed(&model.params),
     };
-    let mut params = params.clone();
+    let mut params = model.params.clone();
     if let Value::Object(text) = params.entry("text").or_insert(json!({})) {
         text.entry("format").or_insert(format);
     }
-    body.fields(&params);
+    Cow::Owned(params)
 }
 
 fn assistant(body: &mut Body, reply: &Reply, dialect: Dialect) {

@@ -86,7 +86,7 @@ fn a_program_that_dies_is_tried_again_only_if_it_had_begun() {
     refuses.run("ask hi").exits(1).says("unknown option").says("claude update");
     assert_eq!(refuses.read("starts"), "\n");
 
-    let resumed = format!("case \"$*\" in *--resume=one*) {}; exit; esac", ends(1));
+    let resumed = format!("case \"$*\" in *--resume?one*) {}; exit; esac", ends(1));
     stand_in(&[&resumed, &calls_bash(), "kill -9 $$"]).run("ask hi").exits(0).prints("done");
 }
 

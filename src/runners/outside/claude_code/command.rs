@@ -75,15 +75,16 @@ impl Launcher {
         let mut command = self.installed.command(&turn.dir);
         command.stdin(std::process::Stdio::piped()).args(ALWAYS);
         command.arg("--append-system-prompt-file").arg(system_prompt);
+        // In one word, or it would take the user's `args` for more tools.
+        command.arg(format!("--tools={}", tools(turn, shape)));
         let options = [
-            ("tools", Some(tools(turn, shape))),
             ("model", Some(model.id.clone()).filter(|id| !id.is_empty())),
             ("resume", turn.briefing.session.as_ref().map(|session| session.id.clone())),
             ("json-schema", shape.and_then(object_schema).map(|schema| schema.to_string())),
             ("max-budget-usd", turn.limit.map(|limit| spending::stop_at(limit).to_string())),
         ];
         for (name, value) in options {
-            command.args(value.map(|value| format!("--{name}={value}")));
+            command.args(value.into_iter().flat_map(|value| [format!("--{name}"), value]));
         }
         command.args(&self.program.args);
         self.set_environment(&mut command, model, turn);

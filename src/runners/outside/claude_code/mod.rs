@@ -17,7 +17,8 @@ use futures_util::future::BoxFuture;
 use self::command::Launcher;
 use self::transcript::Transcript;
 use super::launch::Running;
-use crate::domain::fault::{Fault, FaultKind};
+use super::shared::turn_of;
+use crate::domain::fault::Fault;
 use crate::domain::money::Usd;
 use crate::domain::plan::Model;
 use crate::error::Result;
@@ -60,9 +61,7 @@ impl TurnRunner for Runner {
 
 impl Runner {
     async fn take_turn(&self, request: &TurnRequest, deltas: Deltas<'_>) -> TurnResult {
-        let Some(turn) = request.outside.as_deref() else {
-            return Err(Fault::new(FaultKind::Rejected, "Claude Code can only take whole turns"));
-        };
+        let turn = turn_of(request)?;
         let shape = request.shape.as_deref();
         let system_prompt = command::system_prompt_file(turn)?;
         let command = self.launcher.command(&self.model, turn, shape, system_prompt.path());

@@ -6,8 +6,8 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::wire::Request;
-use crate::domain::secrets::is_secret;
 use crate::domain::tooling::Effect;
+use crate::runners::outside::shared::ordinary_path_in;
 use crate::runners::outside::{Permit, Turn};
 use crate::tools::follow_links;
 
@@ -18,12 +18,7 @@ pub async fn ask(turn: &Turn, request: &Request) -> Permit {
 fn effect(request: &Request, dir: &Path) -> Effect {
     // It has reasons of its own for a pattern that leaves the folder, or a file that is run later.
     let is_routine = matches!(request.decision_reason_type.as_deref(), None | Some("rule"));
-    let is_ordinary = |path: PathBuf| {
-        !path
-            .iter()
-            .any(|name| is_secret(&name.to_string_lossy()) || name.eq_ignore_ascii_case(".git"))
-    };
-    let stays_inside = || is_routine && inside(dir, path_in(request)).is_some_and(is_ordinary);
+    let stays_inside = || is_routine && inside(dir, path_in(request)).is_some();
     match request.tool_name.as_str() {
         "Read" | "Glob" | "Grep" if stays_inside() => Effect::Reads,
         "Edit" | "Write" | "NotebookEdit" if stays_inside() => Effect::Edits,
@@ -42,10 +37,9 @@ fn path_in(request: &Request) -> &str {
     request.input[field].as_str().unwrap_or_default()
 }
 
-/// Where `path` really leads, relative to `dir`, if that is in there.
+/// Claude Code expands a leading `~` by itself.
 fn inside(dir: &Path, path: &str) -> Option<PathBuf> {
-    let dir = dir.canonicalize().ok().filter(|_| !path.starts_with('~'))?;
-    Some(follow_links(&dir.join(path)).ok()?.strip_prefix(dir).ok()?.to_owned())
+    ordinary_path_in(dir, Path::new(path)).filter(|_| !path.starts_with('~'))
 }
 
 /// It leaves out the model's own description of the call, which changes from one asking to the next.
