@@ -46,7 +46,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use futures_util::future::BoxFuture;
 pub use journal::SessionInfo;
 pub use notice::Notice;
-pub use pipeline::{Estimate, Pipeline, Returns, RunOptions, Step};
+pub use pipeline::{
+    Estimate, ForEach, Input, InputType, OnError, Pipeline, PlannedStep, Repeat, Returns, Reuse,
+    RunOptions, Spec, Step, StepSpec, Worktree,
+};
 pub use rows::{Format, Rows, read_text};
 pub use runners::{Deltas, TurnRequest, TurnResult, TurnRunner};
 pub use settings::{Home, Settings};

@@ -13,6 +13,8 @@ const OUTPUT_TOKENS: u64 = 250;
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Estimate {
+    /// A pipeline's top-level steps, in the order written. Empty for `ask` and `map`.
+    pub steps: Vec<PlannedStep>,
     /// How many items there are.
     pub items: u64,
     /// The ladder's models.
@@ -38,4 +40,30 @@ impl Estimate {
         self.output_tokens +=
             output_limit.map_or(OUTPUT_TOKENS, |limit| OUTPUT_TOKENS.min(limit.into()));
     }
+}
+
+/// One step of a pipeline, as far as can be told before it runs.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct PlannedStep {
+    /// Its name.
+    pub name: String,
+    /// `prompt`, `run`, `approve`, `group` or `uses`.
+    pub kind: &'static str,
+    /// The steps beside it that it waits for.
+    pub needs: Vec<String>,
+    /// `None` if that depends on an earlier step.
+    pub items: Option<u64>,
+    /// Its ladder.
+    pub models: Vec<String>,
+    /// The tools that its agents have.
+    pub tools: Vec<String>,
+    /// Its command, and those of its checks and its worktree's setup, as they are written.
+    pub commands: Vec<String>,
+    /// In a few words each: its condition, rounds, worktree, merge and output file.
+    pub notes: Vec<String>,
+    /// For one call per item on the first rung, if the price and the items are known.
+    pub cost_usd: Option<f64>,
+    /// A group's own.
+    pub steps: Vec<PlannedStep>,
 }

@@ -2,13 +2,16 @@
 
 mod compile;
 mod estimate;
+mod spec;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use compile::Compiled;
-pub use estimate::Estimate;
+pub use estimate::{Estimate, PlannedStep};
 use serde_json::{Map, Value};
+pub use spec::{ForEach, Input, InputType, OnError, Repeat, Reuse, Spec, StepSpec, Worktree};
 
 use crate::domain::checks::Check;
 use crate::domain::money::Usd;
