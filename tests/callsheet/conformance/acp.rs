@@ -14,7 +14,7 @@ fn write_in_home(project: &Project, name: &str, content: &str) {
 
 /// A refusal's reason reaches an ACP agent as a message.
 fn tells_of_a_refusal(message: &Value) -> bool {
-    ["not permitted", "About your"].iter().any(|words| message.to_string().contains(words))
+    message.to_string().contains("This was not permitted")
 }
 
 /// However much the user and the project have allowed, a command waits for its answer.

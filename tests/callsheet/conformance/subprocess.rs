@@ -74,8 +74,7 @@ impl Backend for Adapter {
     }
 
     fn follows_a_tool(&self, request: &Request) -> bool {
-        let history = request.body["history"].as_str().unwrap();
-        history.ends_with("TOOL-RESULT") || history.contains("About your sh call")
+        request.body["history"].as_str().unwrap().ends_with("TOOL-RESULT")
     }
 
     fn fails(&self, message: &str) -> Response {

@@ -54,6 +54,7 @@ impl Proposal {
     /// The one that this turn made before it had to wait for an answer.
     pub fn left_waiting(turn: &Turn) -> Option<Self> {
         let kept: Self = turn.briefing.session.as_ref()?.carry.as_ref()?.read().ok()?;
+        // The answer is told in front of the same prompt.
         let news = turn.briefing.prompt.strip_suffix(&kept.prompt)?;
         (news.is_empty() || news.ends_with("\n\n")).then_some(kept)
     }
@@ -65,7 +66,7 @@ impl Proposal {
         let paths: Vec<_> = self.edits.iter().map(|edit| edit.path.to_string_lossy()).collect();
         let call = tool_call(TOOL.into(), TOOL, &json!({"paths": paths}));
         let keep = |carry| turn.host.session_is(BackendSession { id: "aider".into(), carry });
-        let permit = match self.late_refusal(turn).and_then(|()| self.check(&turn.dir)) {
+        let permit = match self.check(&turn.dir) {
             Ok(()) => turn.host.permit(TOOL, Effect::Edits, self.diff()).await,
             Err(why) => Permit::Deny(why),
         };
@@ -86,13 +87,6 @@ impl Proposal {
         outcome.map(|_| self.reply).map_err(|why| {
             Fault::new(FaultKind::Rejected, format!("aider's edits were not applied: {why}"))
         })
-    }
-
-    /// A refusal that came after the turn was left is told in front of the prompt.
-    fn late_refusal(&self, turn: &Turn) -> Result<(), String> {
-        let news = turn.briefing.prompt.strip_suffix(&self.prompt).unwrap_or_default();
-        let why = news.strip_prefix(&format!("About your {TOOL} call:"));
-        why.map_or(Ok(()), |why| Err(why.trim().to_owned()))
     }
 
     fn diff(&self) -> String {
