@@ -244,7 +244,7 @@ impl Stage {
         else {
             return Ok(());
         };
-        let own = (dispatch.session.clone(), opening.session.entries);
+        let own = (dispatch.session.clone(), &opening.session);
         Memory::open(&self.store)?.save(
             (&file.id, now()),
             (session, &file.plan.dispatch),

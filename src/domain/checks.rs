@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::command::CommandTemplate;
 use super::template::{self, Names};
 use super::text::{Json, Text, abridge, words};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const NAMES: [&str; 3] = ["output", "item", "index"];
 
@@ -90,7 +90,17 @@ impl Checks {
             let uses_the_row = paths.iter().any(|path| path.starts_with("item") || path == "index");
             all.push(Compiled { check: check.clone(), command, parts, paths, uses_the_row });
         }
-        Ok(Self { templates, all })
+        let checks = Self { templates, all };
+        // Filters and tests are looked up only as they are used.
+        let nothing = Json::of(&serde_json::Map::new());
+        let names = Names { output: &nothing, item: Some(&nothing), index: 0 };
+        let tries = checks
+            .all
+            .iter()
+            .flat_map(|one| &one.parts)
+            .map(|part| names.fill(&checks.templates, part));
+        let misspelt = tries.filter_map(Result::err).find(is_misspelt);
+        misspelt.map_or(Ok(checks), Err)
     }
 
     /// The fields that they name as `of.FIELD`.
@@ -119,6 +129,7 @@ impl Checks {
             (Check::Expect(test), _) => Ok(Step::Found(match fill(&parts[0]) {
                 Ok(truth) if truth == "true" => Finding::Passed,
                 Ok(_) => Finding::Failed(format!("`{test}` is not true of it")),
+                Err(error) if is_misspelt(&error) => Finding::Broken(error.message().to_owned()),
                 Err(error) => Finding::Failed(format!(
                     "`{test}` cannot be worked out for it: {}",
                     error.message()
@@ -135,6 +146,10 @@ impl Checks {
         };
         Some(step.unwrap_or_else(|error| Step::Found(Finding::Broken(error.message().to_owned()))))
     }
+}
+
+fn is_misspelt(error: &Error) -> bool {
+    ["unknown filter", "unknown test"].iter().any(|kind| error.message().contains(kind))
 }
 
 /// Two compilations of the same checks are the same.
@@ -168,5 +183,30 @@ pub fn judge_says(reply: &str) -> Finding {
         Some(true) => Finding::Passed,
         Some(false) => Finding::Failed(format!("the judge says: {said}")),
         None => Finding::Broken(format!("the judge said neither PASS nor FAIL: {said}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_read_however_it_is_put() {
+        let cases = [
+            ("**PASS** - it makes no false claims", Some(true)),
+            ("PASS: no faults", Some(true)),
+            ("Let me think.\nVerdict: pass", Some(true)),
+            (r#"{"pass": true}"#, Some(true)),
+            (r#"{"pass": false, "why": "curt"}"#, Some(false)),
+            ("Pass/fail: FAIL", Some(false)),
+            ("Passed: no", Some(false)),
+            ("FAIL\nIt would pass with a greeting.", Some(false)),
+            ("It might pass.", None),
+        ];
+        for (reply, expected) in cases {
+            let found = judge_says(reply);
+            let passes = (!matches!(found, Finding::Broken(_))).then_some(found == Finding::Passed);
+            assert_eq!(passes, expected, "{reply}");
+        }
     }
 }

@@ -127,7 +127,9 @@ pub fn recall<'a>(
         let is_its_own = matches!(&percept.producer, Producer::Agent(name) if name == model);
         percept.consumer.as_deref().is_none_or(|name| name == model || name == role.name())
             && !(is_its_own && role == Role::Escalation)
-            && (asked.is_empty() || !telling_words(&percept.content).is_disjoint(&asked))
+            && (percept.core
+                || asked.is_empty()
+                || !telling_words(&percept.content).is_disjoint(&asked))
     };
     let mut fitting: Vec<&Percept> = known.iter().filter(is_for_it).collect();
     fitting.sort_by_key(|percept| std::cmp::Reverse(percept.weight));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::agent::{Lack, Purpose};
+use super::checks::Check;
 use super::money::{Usage, Usd};
 use super::permissions::Approval;
 use super::plan::{Command, Plan, StepPlan};
@@ -233,7 +234,7 @@ impl Report {
 
 /// What the top would have charged for the answers of the rungs below it, less all that those cost.
 fn saving(step: &StepPlan, tally: &StepTally) -> Option<f64> {
-    let top = &step.ladder.last()?.name;
+    let top = &step.ladder.last().filter(|_| !tally.answered.is_empty())?.name;
     let own = tally
         .models
         .iter()
@@ -251,7 +252,15 @@ fn saving(step: &StepPlan, tally: &StepTally) -> Option<f64> {
         // An outside agent's tokens are unlike a model's, so its own items are the measure.
         _ => cost(on_top).filter(|_| taken > 0)?.scaled(spared, taken),
     };
-    let spent = cost(below)?;
+    // The top's answers would have been judged too, but only once each.
+    let judges: Vec<_> =
+        tally.models.iter().filter(|spend| spend.purpose == Some(Purpose::Judge)).collect();
+    let calls: u64 = judges.iter().map(|spend| spend.calls).sum();
+    let each =
+        step.checks.iter().filter(|check| matches!(check, Check::Judge { .. })).count() as u64;
+    let rejudging =
+        cost(judges)?.scaled(calls.saturating_sub(each * (spared + taken)), calls.max(1));
+    let spent = cost(below)? + rejudging;
     Some(if instead < spent { -(spent - instead).dollars() } else { (instead - spent).dollars() })
 }
 

@@ -90,12 +90,12 @@ impl Memory {
         })
     }
 
-    /// Adds a run's turn to its session, which had `base` entries when the run began. Only once.
+    /// Adds a run's turn to its session, which was `base` when the run began. Only once.
     pub fn save(
         &mut self,
         (run, now): (&str, Timestamp),
         (plan, rules): (&SessionPlan, &DispatchRules),
-        (own, base): (Session, u64),
+        (own, base): (Session, &Session),
         learned: &[Percept],
     ) -> Result<()> {
         self.transact(|db| {

@@ -17,15 +17,31 @@ pub(super) async fn run(root: &Root, command: String, answer: &str) -> Finding {
         file.rewind().map(|()| file)
     });
     let ran = match input {
-        Ok(input) => shell::execute(root, command, input.into(), root.plan.check_timeout).await,
+        Ok(input) => {
+            shell::execute(root, command.clone(), input.into(), root.plan.check_timeout).await
+        }
         Err(error) => Err(error.to_string()),
     };
     match ran {
         Ok(Ran { trouble: None, .. }) => Finding::Passed,
         Ok(Ran { trouble: Some(trouble), printed }) => {
             let said = printed.after(&format!("the check {trouble}\n"));
-            Finding::Failed(abridge(said.trim_end(), TOLD_BYTES).into_owned())
+            let said = abridge(said.trim_end(), TOLD_BYTES).into_owned();
+            if lacks_a_program(&command, &said) {
+                Finding::Broken(said)
+            } else {
+                Finding::Failed(said)
+            }
         }
         Err(why) => Finding::Broken(why),
     }
+}
+
+/// Whether the shell says that a program which the check itself names is not installed. No answer
+/// can mend that, unlike a missing script.
+fn lacks_a_program(command: &str, said: &str) -> bool {
+    let missing = said.strip_suffix(": not found").or(said.strip_suffix(": command not found"));
+    let name = missing.and_then(|line| line.rsplit(": ").next()).filter(|name| !name.contains('/'));
+    said.contains("exit code 127")
+        && name.is_some_and(|name| command.split_whitespace().any(|word| word == name))
 }

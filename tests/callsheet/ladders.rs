@@ -62,6 +62,7 @@ fn rows_climb_as_far_as_they_must_and_the_saving_is_told() {
         ("item.need", "unknown column"),
         ("answer", "does not exist"),
         ("1 +", "syntax"),
+        ("output.by | lenght", "unknown filter"),
     ] {
         project.run(&format!("{map} --expect '{check}'")).exits(2).says(why);
     }
@@ -88,6 +89,8 @@ fn a_command_gets_the_answer_and_its_output_goes_to_the_next_try() {
             (json!(1), 2)
         );
         project.replays();
+        project.map("--check 'no-such-program --now'").exits(1).says("could not be checked");
+        let before = before + 1;
         project.write("veto", "");
         assert_eq!(
             (map().exits(1).json()["items"]["reused"].clone(), server.count() - before),

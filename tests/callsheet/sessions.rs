@@ -33,7 +33,9 @@ fn two_models_share_one_conversation() {
         ("/escalate", "Later turns go to the escalation model."),
         ("four", "strong."),
         ("/primary five", "cheap."),
-        ("six", "cheap."),
+        ("six", "strong."),
+        ("/primary", "Later turns go to the primary model."),
+        ("seven", "cheap."),
     ];
     for (prompt, expected) in turns {
         assert_eq!(say(&project, prompt), expected, "{prompt}");
@@ -42,13 +44,13 @@ fn two_models_share_one_conversation() {
     let last = server.calls().pop().unwrap();
     assert_eq!(last.said_by("user")[..3], ["one", "two?", "three"]);
     assert_eq!(last.said_by("assistant")[..3], ["cheap.", "[strong] strong?", "[strong] strong."]);
-    assert_eq!((server.count(), last.said_by("user").len()), (8, 8));
-    assert_eq!(project.run("sessions --json").json()[0]["turns"], 8);
+    assert_eq!((server.count(), last.said_by("user").len()), (9, 9));
+    assert_eq!(project.run("sessions --json").json()[0]["turns"], 9);
 
     project.run("ask --session other hi").exits(0);
     project.run("sessions forget s").exits(0);
     say(&project, "anew");
-    assert!(server.calls()[8..].iter().all(|call| call.turn() == 0));
+    assert!(server.calls()[9..].iter().all(|call| call.turn() == 0));
     project.run("sessions forget nothing").exits(2).says("there is no session");
 }
 
@@ -176,4 +178,16 @@ fn an_adapter_speaks_in_tags_that_nobody_sees() {
     let rows = project.write("rows.txt", "easy\nhard").map("").exits(0);
     assert_eq!(rows.column("model"), ["own", "priced"]);
     project.map("--budget 1").exits(2).says("cannot be given a spending limit");
+}
+
+#[test]
+fn an_escalation_that_starts_afresh_is_told_what_it_said_before() {
+    let server = Server::start(|call| match (model(call), last_prompt(call)) {
+        ("cheap", "do it") => Response::tool("escalate", json!({})),
+        ("strong", "plan") => Response::text("Plan ALPHA."),
+        _ => Response::text(call.said_by("user").pop().unwrap()),
+    });
+    let project = ladder(Project::new(&server));
+    ["/escalate plan", "thanks"].iter().for_each(|prompt| drop(say(&project, prompt)));
+    assert!(say(&project, "do it").contains("Plan ALPHA."));
 }

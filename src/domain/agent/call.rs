@@ -8,7 +8,7 @@ use super::{Agent, Call, Cmd, Ending, Metering, Purpose, State};
 use crate::domain::checks::judge_says;
 use crate::domain::conversation::{Message, Reply, Stop};
 use crate::domain::plan::{Api, Model};
-use crate::domain::routing::{Question, classifier_says};
+use crate::domain::routing::{Question, Role, classifier_says};
 use crate::domain::text::{Text, abridge};
 
 /// Output limits for calls that need one where the user set none. A budget starts low, so that
@@ -163,9 +163,9 @@ impl Agent {
             return self.fail("the conversation is too long, and the model gave no summary".into());
         }
         self.history.shorten(&reply.text, room);
-        self.dispatch
-            .iter_mut()
-            .for_each(|dispatch| dispatch.session.summarise(&reply.text.plain()));
+        self.dispatch.iter_mut().for_each(|dispatch| {
+            dispatch.session.summarise(&reply.text.plain(), Role::of(self.rung))
+        });
         self.call(None)
     }
 }

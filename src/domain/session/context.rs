@@ -124,12 +124,16 @@ impl Session {
             .turns
             .last()
             .is_some_and(|turn| !turn.work.is_empty() && turn.model != who.model.name);
+        let last_escalation =
+            self.turns.iter().rfind(|turn| turn.role() == Role::Escalation && turn.reply.is_some());
+        let was_anothers = last_escalation.is_some_and(|turn| turn.model != who.model.name);
         let (of_escalation, of_primary) = match (is_outside, who.role) {
-            (false, role) => {
-                (has_tool_work && role == Role::Primary, has_tool_work && is_escalation)
+            (false, Role::Primary) => (has_tool_work, false),
+            (false, Role::Escalation) => {
+                (mode == Mode::First && self.fresh_mark > 0, has_tool_work)
             }
             (true, Role::Primary) => (!has_id || escalation_replied_last, !has_id),
-            (true, Role::Escalation) => (!has_id, !has_id || brick_has_changed),
+            (true, Role::Escalation) => (!has_id || was_anothers, !has_id || brick_has_changed),
         };
         let sections = [
             ("Why this turn was handed to you", brief),

@@ -49,7 +49,7 @@ pub struct Session {
     sticky: bool,
     turns: Vec<Arc<Turn>>,
     /// How many prompts and replies there have been. Each one's number is its position.
-    pub entries: u64,
+    entries: u64,
     /// Stands for the turns before its position.
     summary: Option<Marked>,
     need: Option<Marked>,
@@ -147,7 +147,7 @@ impl Session {
     ) {
         if role == Role::Primary {
             (self.state, self.sticky, self.brief) = (State::Routing, false, None);
-            (self.pin, self.primary_mark) = (self.pin.filter(|&pin| pin == role), self.entries);
+            self.primary_mark = self.entries;
         }
         if fresh {
             self.seats.retain(|model, _| !escalations.contains(&&**model));
@@ -212,9 +212,11 @@ impl Session {
         self.turns.iter().filter(|turn| !turn.handed_on).count()
     }
 
-    /// `text` now stands for every turn so far.
-    pub fn summarise(&mut self, text: &str) {
-        self.summary = Some(Marked { text: text.to_owned(), at: self.entries });
+    /// `text` now stands for every turn so far, unless its author had not seen them all.
+    pub fn summarise(&mut self, text: &str, author: Role) {
+        if author == Role::Primary || self.fresh_mark == 0 {
+            self.summary = Some(Marked { text: text.to_owned(), at: self.entries });
+        }
     }
 
     /// Ends a model's turn. `pins` says whether later interactive turns stay with an escalation.
@@ -267,22 +269,25 @@ impl Session {
         messages
     }
 
-    /// This session, as it was `base` entries in and then went on, laid over `stored`, to which
-    /// another run may have added meanwhile.
-    pub fn merged_into(mut self, stored: Self, base: u64, rules: &DispatchRules) -> Self {
-        if stored.entries != base {
-            let own = std::mem::replace(&mut self.turns, stored.turns);
-            (self.entries, self.summary) = (stored.entries, stored.summary);
-            for turn in own.into_iter().filter(|turn| turn.at >= base) {
-                self.append(Arc::unwrap_or_clone(turn));
-            }
-            // It may have been forgotten meanwhile, and be shorter than these.
-            let marks = [&mut self.primary_mark, &mut self.fresh_mark]
-                .into_iter()
-                .chain(self.need.as_mut().map(|need| &mut need.at));
-            marks.for_each(|mark| *mark = stored.entries.min(*mark));
-            self.rebuild_brick(rules);
+    /// What to store, for a run that began with `base` and made this of it. If `stored` has changed
+    /// meanwhile, or has been forgotten, only this run's own doing is added to it.
+    pub fn merged_into(self, mut stored: Self, base: &Self, rules: &DispatchRules) -> Self {
+        if stored == *base {
+            return self.trimmed(rules);
         }
+        if self.pin != base.pin {
+            stored.pin = self.pin;
+        }
+        if let Some(need) = self.need.as_ref().filter(|_| self.need != base.need) {
+            stored.set_need(&need.text);
+        }
+        for turn in self.turns.into_iter().filter(|turn| turn.at >= base.entries) {
+            stored.record(Arc::unwrap_or_clone(turn), false, rules);
+        }
+        stored.trimmed(rules)
+    }
+
+    fn trimmed(mut self, rules: &DispatchRules) -> Self {
         let summarised = self.summary.as_ref().map_or(0, |summary| summary.at);
         let spare =
             self.turns.len().saturating_sub(2 * rules.repeat_turns.max(rules.fresh_after_replies));

@@ -226,7 +226,9 @@ fn history_labels_the_other_speaker_and_begins_after_a_fresh_start() {
     let mut session = after("penp");
     enter(&mut session, 1, None);
     assert_eq!(shown(&session, 1), ["[cheap] reply 3."]);
-    session.summarise("in short");
+    session.summarise("only the latest", Role::Escalation);
+    assert_eq!(shown(&session, 0).len(), 3);
+    session.summarise("in short", Role::Primary);
     session.record(turn(0, "next", "later"), false, &rules());
     assert_eq!(shown(&session, 0), ["in short", "later"]);
 }
@@ -238,7 +240,12 @@ fn two_runs_that_began_alike_both_keep_their_turn() {
         session.record(turn(0, prompt, "done"), false, &rules());
         session
     });
-    let merged = second.merged_into(first, 2, &rules());
+    let merged = second.merged_into(first, &after("p"), &rules());
     let prompts: Vec<_> = merged.turns.iter().map(|turn| (turn.at, turn.prompt.plain())).collect();
     assert_eq!(prompts, [(0, "prompt 0".into()), (2, "first".into()), (4, "second".into())]);
+
+    let stale = || after("ep");
+    assert_eq!(stale().merged_into(after("eE"), &after("e"), &rules()).pin, Some(Role::Escalation));
+    let forgotten = stale().merged_into(Session::default(), &after("e"), &rules());
+    assert!(!serde_json::to_string(&forgotten).unwrap().contains("reply 0"));
 }
