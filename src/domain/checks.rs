@@ -172,12 +172,21 @@ pub fn judge_prompt(criteria: &str, task: &Text, output: &Json) -> Text {
 /// Goes by a first or a last line that begins with the verdict.
 pub fn judge_says(reply: &str) -> Finding {
     let lower = reply.trim().to_lowercase();
-    let verdict =
-        |line: &str| match words(line).find(|word| !["verdict", "result"].contains(word))? {
-            "pass" | "passed" | "passes" if !line.contains("false") => Some(true),
-            "pass" | "passed" | "fail" | "failed" | "fails" => Some(false),
-            _ => None,
+    let verdict = |line: &str| {
+        let line = line.replace("pass/fail", "").replace("pass or fail", "");
+        let mut said = words(&line).skip_while(|word| ["verdict", "result"].contains(word));
+        let passes = match said.next()? {
+            "pass" | "passed" | "passes" => true,
+            "fail" | "failed" | "fails" => false,
+            _ => return None,
         };
+        // As in `"pass": false` or `Passed: no`, but not `PASS: no faults`.
+        let is_denied = match (said.next(), said.next()) {
+            (Some("false"), _) | (Some("no"), None) => line.contains(':'),
+            _ => false,
+        };
+        Some(passes != is_denied)
+    };
     let said = abridge(reply.trim(), 2000);
     match [lower.lines().next(), lower.lines().last()].into_iter().flatten().find_map(verdict) {
         Some(true) => Finding::Passed,
