@@ -73,9 +73,7 @@ pub(crate) fn unknown<'a>(
     known: impl IntoIterator<Item = &'a str>,
 ) -> Error {
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |other: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
-    let nearest = known.iter().min_by_key(distance).filter(|other| distance(other) <= 2);
-    Error::input(format!("unknown {kind} `{name}`")).next(match nearest {
+    Error::input(format!("unknown {kind} `{name}`")).next(match nearest(name, &known) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("use one of: {}", known.join(", ")),
     })
@@ -85,4 +83,10 @@ pub(crate) fn unknown<'a>(
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// The one of `known` that `name` is probably a slip for.
+pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let distance = |other: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
+    known.iter().copied().min_by_key(distance).filter(|other| distance(other) <= 2)
 }

@@ -1,22 +1,27 @@
-//! The pipeline machine: takes the steps in order, and keeps enough of each one's items in flight.
+//! The pipeline machine: opens each step once those that it needs have ended, and keeps enough of
+//! all open steps' items in flight.
 //!
-//! It holds counts, never rows or outputs, so its size does not depend on the input's.
+//! It holds counts, never rows or outputs, so its size does not depend on the input's. It begins
+//! every sitting from the top; what an earlier one finished comes back at once, by its id.
 
 mod msg;
+mod scope;
+mod stalls;
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use msg::{Cmd, Msg, Options};
+pub use msg::{At, Cmd, Msg, Options, Origin};
+use scope::{Counts, Scope};
+use stalls::Stalls;
 
-use super::agent::{Ending, Lack, Outcome, Pause};
+use super::agent::{Outcome, Pause};
 use super::ids::Item;
 use super::plan::{Plan, StepPlan};
 use super::report::{Status, Verdict};
+use super::wiring::Work;
 use crate::engine::{Interruption, Machine, Phase, Timestamp};
-
-/// This many stalled items with no answer in between mean that the server is down. Fewer may be
-/// rows that the server chokes on, and those must not hold up the rest.
-const STALLS_OF_AN_OUTAGE: usize = 3;
 
 /// Items that wait for a person make way for new ones, up to this many, since they stay in memory.
 const MOST_HELD: u64 = 1000;
@@ -27,29 +32,22 @@ pub struct Flow {
     concurrency: u64,
     fresh: bool,
     attended: bool,
-    step: usize,
-    stage: Stage,
-    waiting: u64,
-    running: u64,
-    /// How many of `running` can do nothing by themselves.
+    /// The pipeline's own, and one for each item that is on its way through a group.
+    scopes: BTreeMap<u64, Scope>,
+    /// Open steps that have items to start.
+    ready: BTreeSet<At>,
+    /// By step, in all scopes together.
+    under_way: Vec<u64>,
+    agents: u64,
+    /// How many of `agents` can do nothing by themselves.
     held: u64,
     decisions: u64,
-    ok: u64,
-    failed: u64,
-    first_error: Option<String>,
-    stalled: Vec<(Item, Outcome)>,
-    /// How many of `stalled` have not stalled in an earlier sitting.
-    new_stalls: usize,
+    /// Commands that have yet to be answered, other than by an agent.
+    errands: u64,
+    stalls: Stalls,
     stop: Option<Stop>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    Opening,
-    Searching,
-    Running,
-    Closing,
-    Done,
+    /// Set once every step has ended: why the first to fail did.
+    ending: Option<Option<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,47 +62,36 @@ impl Machine for Flow {
 
     fn update(&mut self, _: Timestamp, msg: Msg) -> Vec<Cmd> {
         let mut cmds = Vec::new();
+        self.errands = self.errands.saturating_sub(u64::from(self.answers_an_errand(&msg)));
         match msg {
             Msg::Began(options) => {
                 *self = Self::new(self.plan.clone());
                 (self.concurrency, self.fresh) = (options.concurrency as u64, options.fresh);
                 self.attended = options.attended;
-                cmds.push(Cmd::Open { step: 0 });
+                self.enter(0, None, &mut cmds);
             }
-            Msg::Opened { step, total, done } => {
-                (self.step, self.waiting) = (step, total.saturating_sub(done));
-                (self.ok, self.failed) = (done, 0);
-                let reusable =
-                    self.plan.steps.get(step).is_some_and(|step| step.reuse_key.is_some());
-                self.search((reusable && !self.fresh).then_some(0), &mut cmds);
+            Msg::Opened { step, scope, total, done, failed, error } => {
+                let (at, waiting) = (At { scope, step }, total.saturating_sub(done + failed));
+                self.stalls.has_had_an_answer |= done > 0;
+                self.activate(at, Counts { waiting, ok: done, failed, error, ..Counts::default() });
+                let reusable = self.plan.steps.get(step).is_some_and(|it| it.reuse_key.is_some());
+                self.search(at, (reusable && scope == 0 && !self.fresh).then_some(0), &mut cmds);
             }
-            Msg::Searched { next, .. } => self.search(next, &mut cmds),
-            Msg::Finished { item, outcome, reused, rechecked } => {
-                let count =
-                    if reused && !rechecked { &mut self.waiting } else { &mut self.running };
-                *count = count.saturating_sub(1);
-                self.count(&item, &outcome, &mut cmds);
+            Msg::Searched { step, next } => self.search(At { scope: 0, step }, next, &mut cmds),
+            Msg::Skipped(at) => self.settle(at, None, &mut cmds),
+            Msg::Entered { item, scope, .. } => self.enter(scope, Some(item.step), &mut cmds),
+            Msg::Finished { item, outcome, reused, origin } => {
+                self.finish(item, outcome, reused && origin == Origin::Here, &mut cmds);
             }
             Msg::Stalled { item, outcome, again } => {
-                self.running = self.running.saturating_sub(1);
-                self.stalled.push((item, outcome));
-                // Rows that stalled before are no sign of an outage, or a resume would never get past them.
-                self.new_stalls += usize::from(!again);
-                if self.new_stalls >= STALLS_OF_AN_OUTAGE {
-                    self.pause_for_outage(&mut cmds);
-                }
+                self.release(item.step);
+                self.on_stall(item, outcome, again, &mut cmds);
             }
-            Msg::Stopped { pause, .. } => {
-                self.running = self.running.saturating_sub(1);
+            Msg::Stopped { item, pause } => {
+                self.release(item.step);
                 self.stop(pause.map_or(Stop::Cancelled, Stop::Paused), &mut cmds);
             }
-            Msg::Closed { .. } if self.failed > 0 || self.step + 1 >= self.plan.steps.len() => {
-                self.stage = Stage::Done;
-            }
-            Msg::Closed { .. } => {
-                self.stage = Stage::Opening;
-                cmds.push(Cmd::Open { step: self.step + 1 });
-            }
+            Msg::Closed { step, scope, error, .. } => self.settle(At { scope, step }, error, &mut cmds),
             Msg::ConcurrencyChanged(concurrency) => {
                 self.concurrency = concurrency.max(1) as u64;
                 cmds.push(Cmd::SetSlots(concurrency.max(1)));
@@ -121,18 +108,16 @@ impl Machine for Flow {
                 cmds.push(Cmd::CancelAgents);
             }
         }
-        self.advance(&mut cmds);
+        if self.stop.is_none() {
+            self.spawn(&mut cmds);
+            self.judge_stalls(&mut cmds);
+        }
         cmds
     }
 
     fn phase(&self) -> Phase {
-        let is_still = self.running <= self.held;
-        if self.stage == Stage::Done || (is_still && (self.stop.is_some() || self.waits_on_disk()))
-        {
-            Phase::Exited
-        } else {
-            Phase::Busy
-        }
+        let has_stopped = self.stop.is_some() && self.agents <= self.held;
+        if self.ending.is_some() || has_stopped || self.waits_on_disk() { Phase::Exited } else { Phase::Busy }
     }
 
     fn interruption(_: Interruption) -> Msg {
@@ -143,82 +128,95 @@ impl Machine for Flow {
 impl Flow {
     pub fn new(plan: Arc<Plan>) -> Self {
         Self {
+            under_way: vec![0; plan.steps.len()],
             plan,
             concurrency: 1,
             fresh: false,
             attended: false,
-            step: 0,
-            stage: Stage::Opening,
-            waiting: 0,
-            running: 0,
+            scopes: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            agents: 0,
             held: 0,
             decisions: 0,
-            ok: 0,
-            failed: 0,
-            first_error: None,
-            stalled: Vec::new(),
-            new_stalls: 0,
+            errands: 0,
+            stalls: Stalls::default(),
             stop: None,
+            ending: None,
         }
     }
 
     /// How the sitting ends if it ends now.
     pub fn verdict(&self) -> Verdict {
-        let (status, error, lacks) = match (&self.stop, &self.first_error) {
-            (Some(Stop::Paused(pause)), _) => {
-                (Status::Paused, Some(pause.message.clone()), Some(pause.lacks))
-            }
-            (None, _) if self.waits_on_disk() => (Status::Waiting, None, None),
-            _ if self.stage != Stage::Done => (Status::Cancelled, None, None),
-            (_, None) => (Status::Ok, None, None),
-            (_, Some(error)) if self.failed == 1 => (Status::Failed, Some(error.clone()), None),
-            (_, Some(error)) => {
-                (Status::Failed, Some(format!("{} items failed; {error}", self.failed)), None)
-            }
+        let (status, error, lacks) = match (&self.stop, &self.ending) {
+            (Some(Stop::Paused(pause)), _) => (Status::Paused, Some(pause.message.clone()), Some(pause.lacks)),
+            (None, None) if self.waits_on_disk() => (Status::Waiting, None, None),
+            (_, None) => (Status::Cancelled, None, None),
+            (_, Some(None)) => (Status::Ok, None, None),
+            (_, Some(error)) => (Status::Failed, error.clone(), None),
         };
         Verdict { error, lacks, ..status.into() }
     }
 
+    fn is_still(&self) -> bool {
+        self.errands == 0 && self.agents == self.held
+    }
+
     /// Only a person can help any item on, and nobody is there.
     fn waits_on_disk(&self) -> bool {
-        !self.attended && self.held > 0 && self.held == self.running
+        !self.attended && self.held > 0 && self.is_still()
     }
 
-    fn search(&mut self, from: Option<u64>, cmds: &mut Vec<Cmd>) {
-        self.stage = Stage::Running;
-        if let Some(from) = from.filter(|_| self.waiting > 0) {
-            self.stage = Stage::Searching;
-            cmds.push(Cmd::Search { step: self.step, from });
+    fn answers_an_errand(&self, msg: &Msg) -> bool {
+        match msg {
+            Msg::Finished { item, .. } => self.plan.steps.get(item.step).is_some_and(|it| !it.wiring.has_agents()),
+            Msg::Opened { .. } | Msg::Searched { .. } | Msg::Skipped(_) | Msg::Entered { .. } | Msg::Closed { .. } => true,
+            _ => false,
         }
     }
 
-    fn count(&mut self, item: &Item, outcome: &Outcome, cmds: &mut Vec<Cmd>) {
-        let Some(error) = outcome.error() else {
-            self.ok += 1;
-            // The server does answer, so the stalled items have only themselves to blame.
-            return self.fail_stalled(cmds);
-        };
-        self.failed += 1;
-        let has_rows = self.plan.steps.get(item.step).is_some_and(|step| step.table.is_some());
-        self.first_error.get_or_insert_with(|| match has_rows {
-            true => format!("item {}: {error}", item.index),
-            false => error.to_owned(),
-        });
+    fn send(&mut self, errand: Cmd, cmds: &mut Vec<Cmd>) {
+        self.errands += 1;
+        cmds.push(errand);
     }
 
-    fn fail_stalled(&mut self, cmds: &mut Vec<Cmd>) {
-        self.new_stalls = 0;
-        for (item, outcome) in self.stalled.drain(..) {
-            self.running += 1;
-            cmds.push(Cmd::Record(Msg::ended(item, Ending::Finished(outcome))));
+    fn search(&mut self, at: At, from: Option<u64>, cmds: &mut Vec<Cmd>) {
+        let Some(counts) = self.counts(at) else { return };
+        let from = from.filter(|_| counts.waiting > 0);
+        counts.is_searching = from.is_some();
+        match from {
+            Some(from) => self.send(Cmd::Search { step: at.step, from }, cmds),
+            None => self.review(at, cmds),
         }
     }
 
-    fn pause_for_outage(&mut self, cmds: &mut Vec<Cmd>) {
-        let error = self.stalled.first().and_then(|(_, outcome)| outcome.error());
-        let pause = Pause { lacks: Lack::Model, message: error.unwrap_or_default().to_owned() };
-        self.stalled.clear();
-        self.stop(Stop::Paused(pause), cmds);
+    /// `was_found` by a search, so that it was never started.
+    fn finish(&mut self, item: Item, outcome: Outcome, was_found: bool, cmds: &mut Vec<Cmd>) {
+        let (at, plan) = (At::of(&item), self.plan.clone());
+        let Some((counts, step)) = self.counts(at).zip(plan.steps.get(at.step)) else { return };
+        let count = if was_found { &mut counts.waiting } else { &mut counts.running };
+        *count = count.saturating_sub(1);
+        counts.add(&outcome, step.has_items().then_some(item.index));
+        if !was_found {
+            self.release(at.step);
+        }
+        if outcome.output().is_some() && step.wiring.work == Work::Agent {
+            self.on_answer(cmds);
+        }
+        if at.scope != 0 {
+            cmds.push(Cmd::Keep { item, outcome });
+        }
+        self.review(at, cmds);
+    }
+
+    fn occupy(&mut self, step: usize, count: u64) {
+        self.under_way[step] += count;
+        *if self.plan.steps[step].wiring.has_agents() { &mut self.agents } else { &mut self.errands } += count;
+    }
+
+    fn release(&mut self, step: usize) {
+        let Some((count, plan)) = self.under_way.get_mut(step).zip(self.plan.steps.get(step)) else { return };
+        *count = count.saturating_sub(1);
+        self.agents = self.agents.saturating_sub(u64::from(plan.wiring.has_agents()));
     }
 
     /// The first reason to stop is the one that is reported.
@@ -229,31 +227,35 @@ impl Flow {
         }
     }
 
-    fn advance(&mut self, cmds: &mut Vec<Cmd>) {
-        if self.stage != Stage::Running || self.stop.is_some() {
-            return;
+    /// Items that are further in go first, and steps that are open together take turns.
+    fn spawn(&mut self, cmds: &mut Vec<Cmd>) {
+        loop {
+            let open = self.ready.iter().filter_map(|&at| Some((at, self.room(at)?)));
+            let rank = |(at, _): &(At, u64)| (Reverse(self.plan.steps[at.step].wiring.depth), self.under_way[at.step]);
+            let Some((at, room)) = open.min_by_key(rank) else { return };
+            let is_alone = self.ready.len() == 1;
+            let Some(counts) = self.counts(at) else { return };
+            let count = if is_alone { counts.waiting.min(room) } else { 1 };
+            (counts.waiting, counts.running) = (counts.waiting - count, counts.running + count);
+            if counts.waiting == 0 {
+                self.ready.remove(&at);
+            }
+            self.occupy(at.step, count);
+            cmds.push(Cmd::Spawn { at, count });
         }
+    }
+
+    /// How many more of the step's items may start, if any may.
+    fn room(&self, at: At) -> Option<u64> {
+        let wiring = &self.plan.steps[at.step].wiring;
         // An outside agent that waits for a person who is there is a whole process.
-        let is_dear = self.attended
-            && self.plan.steps.get(self.step).is_some_and(StepPlan::has_an_outside_agent);
-        let room = (self.concurrency + self.held.min(if is_dear { 0 } else { MOST_HELD }))
-            .saturating_sub(self.running);
-        let count = self.waiting.min(room);
-        if count > 0 {
-            (self.waiting, self.running) = (self.waiting - count, self.running + count);
-            cmds.push(Cmd::Spawn { step: self.step, count });
-        } else if self.running > 0 {
-        } else if self.stalled.is_empty() {
-            self.stage = Stage::Closing;
-            cmds.push(Cmd::Record(Msg::Closed {
-                step: self.step,
-                ok: self.ok,
-                failed: self.failed,
-            }));
-        } else if self.ok > 0 && self.stalled.len() < STALLS_OF_AN_OUTAGE {
-            self.fail_stalled(cmds);
-        } else {
-            self.pause_for_outage(cmds);
-        }
+        let is_dear = self.held > 0 && self.attended && self.plan.steps.iter().any(StepPlan::has_an_outside_agent);
+        let limit = self.concurrency + self.held.min(if is_dear { 0 } else { MOST_HELD });
+        let shared = match wiring.has_agents() {
+            true => limit.saturating_sub(self.agents),
+            false => (limit + self.stalls.count()).saturating_sub(self.running_in(at)),
+        };
+        let own = wiring.concurrency.map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.under_way[at.step]));
+        Some(shared.min(own)).filter(|&room| room > 0)
     }
 }

@@ -1,0 +1,116 @@
+//! A step's place in its pipeline. `ask` and `map` have one step, with the default wiring.
+//!
+//! A plan lists its steps flat, with those of one group side by side. `repeat` and `worktree` are
+//! only ever a group's: a lone step that has one is wrapped in a group of its own.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wiring {
+    pub work: Work,
+    /// The group that it is in, and how many that makes.
+    pub group: Option<usize>,
+    pub depth: usize,
+    /// The steps beside it that must have ended.
+    pub needs: Vec<usize>,
+    pub when: Option<String>,
+    pub for_each: Option<Source>,
+    pub alias: Option<String>,
+    /// A `when` that is about each item.
+    pub filter: Option<String>,
+    /// The columns that templates expect of its rows.
+    pub columns: Vec<String>,
+    /// Its rows are worked out as it opens, rather than before the run.
+    pub is_listed_late: bool,
+    pub concurrency: Option<u32>,
+    /// The steps that need it run even if it fails.
+    pub continues: bool,
+    pub save: Option<String>,
+    pub flatten: Option<String>,
+    /// Globs of the files that its answers depend on.
+    pub reuse_while: Vec<String>,
+    pub in_worktree: bool,
+    /// An accepted answer's work is landed, and if it cannot be, that goes back to the agent.
+    pub merges: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    #[default]
+    Agent,
+    /// The step's `prompt` is the command, and its `system` the standard input.
+    Command {
+        idempotent: bool,
+    },
+    /// The step's `prompt` is the question.
+    Question,
+    /// An `output` key, as a last step that nobody sees.
+    Value(Value),
+    Group(Box<Group>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    pub members: Range<usize>,
+    /// It stands for its one member.
+    pub is_wrapper: bool,
+    /// For `uses`: its members see these, and nothing of the steps around them.
+    pub inputs: Option<Inputs>,
+    /// The steps outside it that its members name.
+    pub reads: Vec<usize>,
+    pub rounds: Option<Rounds>,
+    pub worktree: Option<OwnCheckout>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub defaults: Map<String, Value>,
+    /// Templates.
+    pub given: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rounds {
+    pub until: Option<String>,
+    pub max: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnCheckout {
+    pub setup: Option<String>,
+    pub branch: Option<String>,
+}
+
+/// Every text in it is a template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    File { path: String, format: Option<String>, encoding: Option<String>, sheet: Option<String> },
+    Glob(Vec<String>),
+    Batches { of: Value, max_tokens: Option<u32> },
+    Items(Value),
+}
+
+impl Wiring {
+    pub fn as_group(&self) -> Option<&Group> {
+        match &self.work {
+            Work::Group(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// Whether its items are agents under the supervisor. Those are the ones that are counted.
+    pub fn has_agents(&self) -> bool {
+        !matches!(self.work, Work::Group(_) | Work::Value(_))
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
