@@ -46,6 +46,12 @@ impl Error {
         self
     }
 
+    /// Puts lines of the user's file under the message.
+    pub(crate) fn showing(mut self, excerpt: impl Display) -> Self {
+        self.message = format!("{}\n{excerpt}", self.message);
+        self
+    }
+
     /// Whose fault it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

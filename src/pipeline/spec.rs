@@ -4,24 +4,35 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::yaml::forms;
 use crate::domain::checks::Check;
 
 /// Steps that depend on each other by naming each other.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "callsheet pipeline", extend("required" = ["steps"]))]
 pub struct Spec {
     /// What `ps` calls it.
     pub name: Option<String>,
     /// Values that `--input NAME=VALUE` sets, and templates use as `inputs.NAME`.
+    #[serde(deserialize_with = "forms::inputs")]
+    #[schemars(with = "IndexMap<String, forms::InputSchema>")]
     pub inputs: IndexMap<String, Input>,
     /// The most that the whole run may spend, in US dollars.
     pub budget: Option<f64>,
     /// The model, or the ladder, of steps that name none.
+    #[serde(deserialize_with = "forms::texts")]
+    #[schemars(with = "forms::OneOrList<String>")]
     pub model: Vec<String>,
     /// Named models, as under `[models]` in the settings.
+    #[serde(deserialize_with = "forms::named_settings")]
     pub models: Map<String, Value>,
     /// MCP servers, as under `[mcp]` in the settings.
+    #[serde(deserialize_with = "forms::named_settings")]
     pub mcp: Map<String, Value>,
     /// By name.
     pub steps: IndexMap<String, StepSpec>,
@@ -30,11 +41,13 @@ pub struct Spec {
 }
 
 /// One input. It is required unless it has a default.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Input {
     /// Default: that of `default`, or else `string`.
     pub r#type: Option<InputType>,
     /// Its value if none is given.
+    #[serde(deserialize_with = "forms::default")]
     pub default: Option<Value>,
     /// With `false` and no default, it is null if none is given.
     pub required: Option<bool>,
@@ -42,8 +55,9 @@ pub struct Input {
     pub description: Option<String>,
 }
 
-/// What an [`Input`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What an input holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum InputType {
     /// Text.
     String,
@@ -58,7 +72,8 @@ pub enum InputType {
 }
 
 /// One step. It has exactly one of `prompt`, `prompt_file`, `run`, `approve`, `steps` and `uses`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct StepSpec {
     /// What an agent is asked: a template.
     pub prompt: Option<String>,
@@ -67,20 +82,31 @@ pub struct StepSpec {
     /// The system prompt: a template.
     pub system: Option<String>,
     /// A model, or a ladder from cheap to strong.
+    #[serde(deserialize_with = "forms::texts")]
+    #[schemars(with = "forms::OneOrList<String>")]
     pub model: Vec<String>,
     /// Passed to the provider, such as `temperature`.
+    #[serde(deserialize_with = "forms::params")]
     pub params: Map<String, Value>,
     /// The tools that it may use.
+    #[serde(deserialize_with = "forms::texts")]
+    #[schemars(with = "forms::OneOrList<String>")]
     pub tools: Vec<String>,
     /// The answer's shape, such as `{kind: [bug, feature], urgent: boolean}`.
     pub returns: Option<Value>,
     /// The same, as a JSON Schema in a file beside the pipeline's.
     pub schema: Option<PathBuf>,
     /// What an answer must pass.
+    #[serde(deserialize_with = "forms::checks")]
+    #[schemars(with = "forms::OneOrList<forms::WrittenCheck>")]
     pub check: Vec<Check>,
     /// Tries at an acceptable answer on each model.
+    #[serde(deserialize_with = "forms::positive")]
+    #[schemars(range(min = 1))]
     pub attempts: Option<u32>,
     /// Model calls for one agent.
+    #[serde(deserialize_with = "forms::positive")]
+    #[schemars(range(min = 1))]
     pub max_turns: Option<u32>,
 
     /// A shell command, run with your own rights. Its output is what it prints.
@@ -109,12 +135,18 @@ pub struct StepSpec {
     /// An expression. If it is false, the step is skipped; if it names the item, that item is.
     pub when: Option<String>,
     /// Steps to wait for, besides those that it names.
+    #[serde(deserialize_with = "forms::texts")]
+    #[schemars(with = "forms::OneOrList<String>")]
     pub needs: Vec<String>,
     /// Do it in rounds.
     pub repeat: Option<Repeat>,
     /// How many of its items may be under way at once.
+    #[serde(deserialize_with = "forms::positive")]
+    #[schemars(range(min = 1))]
     pub concurrency: Option<u32>,
     /// Running time for one item, such as `10m`.
+    #[serde(deserialize_with = "forms::duration")]
+    #[schemars(schema_with = "forms::duration_schema")]
     pub timeout: Option<Duration>,
     /// Whether the steps that depend on it run if it fails.
     pub on_error: OnError,
@@ -125,13 +157,16 @@ pub struct StepSpec {
     /// Whether earlier runs' answers stand, or the files that they depend on.
     pub reuse: Option<Reuse>,
     /// Give each item a git checkout of its own.
+    #[serde(deserialize_with = "forms::worktree")]
+    #[schemars(with = "forms::WorktreeSchema")]
     pub worktree: Option<Worktree>,
     /// Land each item's work on the current branch.
     pub merge: bool,
 }
 
 /// Where a step's items come from. Every text in it is a template.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged, deny_unknown_fields)]
 pub enum ForEach {
     /// `{file: PATH}`: the rows of a table, or the lines of a text.
     File {
@@ -145,29 +180,35 @@ pub enum ForEach {
         sheet: Option<String>,
     },
     /// `{glob: PATTERN}`, with one pattern or a list: files, each as `{path, text}`.
-    Glob(Vec<String>),
+    Glob(#[schemars(with = "forms::GlobSchema")] Vec<String>),
     /// `{batches: "{{ LIST }}"}`: lists of its elements, each as long as the model can take.
     Batches {
         /// An expression in braces that gives a list.
         batches: String,
         /// A lower limit on a batch than the model's window.
+        #[schemars(range(min = 1))]
         max_tokens: Option<u32>,
     },
     /// A list, or `"{{ expression }}"`.
+    #[schemars(extend("type" = ["array", "string"]))]
     Items(Value),
 }
 
 /// Rounds of a step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Repeat {
     /// An expression over this round's steps. With none, there are `max` rounds.
     pub until: Option<String>,
     /// Reaching this many rounds without `until` fails the step.
+    #[serde(deserialize_with = "forms::positive")]
+    #[schemars(range(min = 1))]
     pub max: u32,
 }
 
 /// What a failure means for the steps that depend on one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum OnError {
     /// They do not run.
     #[default]
@@ -177,16 +218,18 @@ pub enum OnError {
 }
 
 /// `true`, `false`, or a list of globs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged)]
 pub enum Reuse {
     /// `false` never reuses.
     Allowed(bool),
     /// An answer stands while these files are as they were.
-    While(Vec<String>),
+    While(#[schemars(with = "forms::OneOrList<String>")] Vec<String>),
 }
 
 /// `true`, or `{setup, branch}`. `false` is the same as none.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Worktree {
     /// A command that is run in the new checkout first, with your own rights.
     pub setup: Option<String>,
