@@ -7,6 +7,7 @@ mod describe;
 mod follow;
 mod inspect;
 mod memory;
+mod plan;
 mod progress;
 mod screen;
 mod signals;
