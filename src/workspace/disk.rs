@@ -1,9 +1,11 @@
 //! File operations whose errors name the path, and locks that hold across processes.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
 
 use crate::error::{Error, Result};
 
@@ -33,8 +35,27 @@ pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     Ok(folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
 }
 
+/// A crash leaves the old file or the new one, never a part.
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let draft = path.with_extension("new");
+    let write = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(value)?)?;
+        file.sync_data()?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(cannot("write", path))
+}
+
 pub fn remove_file(path: &Path) -> Result<()> {
     unless_missing(fs::remove_file(path)).map(drop).map_err(cannot("remove", path))
+}
+
+/// Clears `path` for an index file of our own.
+pub fn fresh_index(path: PathBuf) -> Result<PathBuf> {
+    remove_file(&path)?;
+    remove_file(&path.with_extension("lock"))?;
+    Ok(path)
 }
 
 pub fn remove_folder(path: &Path) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Runs git so that nothing an agent wrote can make it start a program.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -43,13 +43,16 @@ pub struct Git {
     pub common: PathBuf,
     index: Option<PathBuf>,
     disarmed: Vec<(String, &'static str)>,
+    /// Variables that name the author and the committer, if that is not callsheet.
+    identity: Vec<(String, String)>,
 }
 
 impl Git {
     /// Never reads `top/.git`.
     pub fn new(top: &Path, git_dir: &Path, common: &Path) -> Result<Self> {
         let (top, git_dir, common) = (top.into(), git_dir.into(), common.into());
-        let mut git = Self { top, git_dir, common, index: None, disarmed: Vec::new() };
+        let mut git =
+            Self { top, git_dir, common, index: None, disarmed: Vec::new(), identity: Vec::new() };
         let keys = git.run(&["config", "--list", "--name-only", "-z"], b"")?;
         git.disarmed = fields(&keys).filter_map(disarm).collect();
         Ok(git)
@@ -79,6 +82,18 @@ impl Git {
         Self { index: Some(index), ..self.clone() }
     }
 
+    /// The same checkout, committing under the user's name and address if they have set them.
+    pub fn as_user(&self) -> Result<Self> {
+        let mut git = self.clone();
+        for (key, part) in [("user.name", "NAME"), ("user.email", "EMAIL")] {
+            if let Some(value) = self.answer(&["config", "--get", key])? {
+                let variable = |role| (format!("GIT_{role}_{part}"), value.clone());
+                git.identity.extend(["AUTHOR", "COMMITTER"].map(variable));
+            }
+        }
+        Ok(git)
+    }
+
     /// The file to lock while reading or changing the checkout's files as a whole.
     pub fn lock_file(&self) -> PathBuf {
         self.git_dir.join("callsheet-files")
@@ -88,6 +103,7 @@ impl Git {
     pub fn attempt(&self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Output> {
         let mut command = command(&self.top, &self.disarmed);
         command.env("GIT_DIR", &self.git_dir).env("GIT_WORK_TREE", &self.top);
+        command.envs(self.identity.iter().cloned());
         command.envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index))).args(args);
         execute(command, input)
     }
@@ -123,8 +139,27 @@ impl Git {
 
     /// The object that `revision` names, if any.
     pub fn resolve(&self, revision: &str) -> Result<Option<String>> {
-        let output = self.attempt(&["rev-parse", "--quiet", "--verify", revision], b"")?;
-        Ok(output.status.success().then(|| text(&output.stdout)))
+        self.answer(&["rev-parse", "--quiet", "--verify", revision])
+    }
+
+    /// The branch that is checked out, if any.
+    pub fn current_branch(&self) -> Result<Option<String>> {
+        let head = self.answer(&["symbolic-ref", "--quiet", "HEAD"])?;
+        Ok(head.and_then(|head| head.strip_prefix("refs/heads/").map(str::to_owned)))
+    }
+
+    /// Runs a command that fails, or prints nothing, when there is no answer.
+    pub fn answer(&self, args: &[&str]) -> Result<Option<String>> {
+        let output = self.attempt(args, b"")?;
+        Ok(Some(text(&output.stdout)).filter(|line| output.status.success() && !line.is_empty()))
+    }
+
+    pub fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
+        let output = self.attempt(&["merge-base", "--is-ancestor", older, newer], b"")?;
+        match output.status.code() {
+            Some(0 | 1) => Ok(output.status.success()),
+            _ => Err(self.failure("merge-base", &output)),
+        }
     }
 
     /// Makes a commit that no ref points to.
@@ -149,6 +184,28 @@ impl Git {
             Change { kind, path: as_path(path).into() }
         };
         Ok(fields.as_chunks().0.iter().map(change).collect())
+    }
+
+    /// Makes the index as `to` is, at the `wanted` paths among those where it differs from `from`.
+    pub fn stage_changes(
+        &self,
+        from: &str,
+        to: &str,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> Result<()> {
+        let output =
+            self.run(&["diff-tree", "-r", "-z", "--raw", "--no-renames", from, to], b"")?;
+        let fields: Vec<_> = fields(&output).collect();
+        let entry = |[summary, path]: &[&[u8]; 2]| {
+            // The old and the new mode, then the old and the new object. A mode of 0 deletes.
+            let words: Vec<_> = summary.split(|byte| *byte == b' ').collect();
+            OsString::from_vec([words[1], b" ", words[3], b"\t", path].concat())
+        };
+        let changes = fields.as_chunks().0.iter().filter(|[_, path]| wanted(as_path(path)));
+        self.run_on(
+            &["update-index", "-z", "--index-info"],
+            &changes.map(entry).collect::<Vec<_>>(),
+        )
     }
 
     /// Being plumbing, `diff-tree` ignores the user's prefixes, colours and diff programs.

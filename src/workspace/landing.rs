@@ -53,7 +53,7 @@ fn hand_over(slot: &Slot, record: &mut Record) -> Result<Option<Landing>> {
         ))
     } else if changes.is_empty() {
         None
-    } else if let Some(unsettled) = unsettled(&git, &record.base, &work, &changes)? {
+    } else if let Some(unsettled) = merge::unsettled(&git, &record.base, &work, &changes)? {
         Some(unsettled)
     } else {
         merge_into_parent(slot, record, &work, &changes)?
@@ -66,19 +66,6 @@ fn hand_over(slot: &Slot, record: &mut Record) -> Result<Option<Landing>> {
     slot.save(record, Stage::Conflicted)?;
     let (checkout, branch) = (slot.top.clone(), slot.branch.clone());
     Ok(Some(Landing::Conflict { why, patch, checkout, branch }))
-}
-
-/// What is left of an earlier conflict.
-fn unsettled(git: &Git, base: &str, work: &str, changes: &[Change]) -> Result<Option<Obstacle>> {
-    let added = paths(changes, |kind| kind == Kind::Added);
-    if let Some(note) = added.iter().find(|path| path.ends_with(merge::NOTE)) {
-        return Ok(Some(format!(
-            "settle the conflicts that {} lists, and delete it",
-            note.display()
-        )));
-    }
-    let marked = merge::marked_files(git, base, work)?;
-    Ok((!marked.is_empty()).then(|| format!("conflict markers are left in {}", listed(&marked))))
 }
 
 fn merge_into_parent(

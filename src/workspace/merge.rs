@@ -1,8 +1,9 @@
 //! Merges a child's work with its parent's files as they are now, touching neither.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use super::git::{Git, as_path, fields, text};
+use super::git::{Change, Git, Kind, as_path, fields, paths, text};
 use super::slot::Slot;
 use super::{shelf, snapshot};
 use crate::error::Result;
@@ -22,7 +23,12 @@ pub struct Merge {
 
 /// `work` is a commit on top of `base`.
 pub fn merge(parent: &Git, slot: &Slot, base: &str, work: &str) -> Result<Merge> {
-    let checkpoint = shelf::commit_base(parent, slot, &snapshot::take(parent, slot)?.tree, base)?;
+    merge_with(parent, slot, &snapshot::take(parent, slot)?.tree, base, work)
+}
+
+/// Makes the changes from `base` to `work` in the tree `newer`, whatever its history.
+pub fn merge_with(parent: &Git, slot: &Slot, newer: &str, base: &str, work: &str) -> Result<Merge> {
+    let checkpoint = shelf::commit_base(parent, slot, newer, base)?;
     let args = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
     let output = parent.attempt(&[&args[..], &[&checkpoint, work]].concat(), b"")?;
     let mut fields = fields(&output.stdout);
@@ -39,6 +45,43 @@ pub fn marked_files(git: &Git, base: &str, work: &str) -> Result<Vec<PathBuf>> {
     let args = ["diff-tree", "-r", "-z", "--name-only", marker, base, work];
     let changed = git.run(&args, b"")?;
     Ok(fields(&changed).map(|path| as_path(path).into()).collect())
+}
+
+/// What is left of an earlier conflict.
+pub fn unsettled(git: &Git, base: &str, work: &str, changes: &[Change]) -> Result<Option<String>> {
+    let added = paths(changes, |kind| kind == Kind::Added);
+    if let Some(note) = added.iter().find(|path| path.ends_with(NOTE)) {
+        return Ok(Some(format!(
+            "settle the conflicts that {} lists, and delete it",
+            note.display()
+        )));
+    }
+    let marked = marked_files(git, base, work)?;
+    Ok((!marked.is_empty()).then(|| format!("conflict markers are left in {}", listed(&marked))))
+}
+
+/// The merged tree with a [`NOTE`] in `subfolder`. `own_work` is a branch or a commit.
+pub fn with_note(
+    git: &Git,
+    slot: &Slot,
+    merge: &Merge,
+    subfolder: &Path,
+    own_work: &str,
+) -> Result<String> {
+    let note = format!(
+        "Your changes clashed with newer ones in: {}\n\
+         Text files have both sides between conflict markers. Binary files have the newer side, \
+         and a file that one side deleted is still there. Your own versions are in git, at {own_work}.\n\
+         Settle each file, then delete this one.\n",
+        listed(&merge.clashes),
+    );
+    let blob = text(&git.run(&["hash-object", "-w", "--stdin"], note.as_bytes())?);
+    let mut entry = OsString::from(format!("100644 {blob}\t"));
+    entry.push(subfolder.join(NOTE));
+    let git = git.with_index(slot.scratch_index()?);
+    git.line(&["read-tree", &merge.tree])?;
+    git.run_on(&["update-index", "-z", "--index-info"], &[entry])?;
+    git.line(&["write-tree"])
 }
 
 pub fn listed(paths: &[PathBuf]) -> String {

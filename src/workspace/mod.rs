@@ -2,7 +2,9 @@
 //!
 //! Work moves between checkouts as git trees: a [`snapshot`] of the parent is the child's base, and
 //! a snapshot of the child is merged with the parent's files as they are by then.
+//! A pipeline's items have [`Branches`] instead, whose work lands as commits.
 
+mod branches;
 mod disk;
 mod git;
 mod landing;
@@ -23,6 +25,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use dashmap::DashMap;
 
 use crate::error::Result;
+pub use branches::{Branches, CaughtUp, Forward};
 use slot::{Slot, Stage};
 
 /// The checkouts of one run.

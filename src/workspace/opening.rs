@@ -1,6 +1,5 @@
 //! Gives a child its checkout, from whatever stage it was left at.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -9,10 +8,9 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 
 use super::disk::{self, Lock, cannot};
-use super::git::{Git, text};
-use super::merge::{self, Merge};
+use super::git::Git;
 use super::slot::{Parent, Record, Slot, Stage, leads_outside};
-use super::{Checkout, registry, shelf, snapshot};
+use super::{Checkout, merge, registry, shelf, snapshot};
 use crate::error::{Error, Result};
 
 pub fn open(slot: &Slot, dir: &Path, landing_was_reported: bool) -> Result<Checkout> {
@@ -36,7 +34,7 @@ pub fn open(slot: &Slot, dir: &Path, landing_was_reported: bool) -> Result<Check
     };
     slot.save(&mut record, stage)?;
     if let Stage::Filling { tree } = &record.stage {
-        fill(slot, &parent.git, &record, tree)?;
+        fill(slot, &parent.git, &record.base, tree)?;
         slot.save(&mut record, Stage::Working)?;
     }
     point_at_git_dir(&slot.git(&record)?)?;
@@ -46,12 +44,7 @@ pub fn open(slot: &Slot, dir: &Path, landing_was_reported: bool) -> Result<Check
 /// The record of a checkout yet to be made, of shelved work or else of the parent's files.
 fn begin(slot: &Slot, parent: &Parent) -> Result<Record> {
     let git = &parent.git;
-    let head = git.resolve("HEAD^{commit}")?.ok_or_else(|| {
-        Error::input("a worktree needs a repository with a commit")
-            .at(git.top.display())
-            .next("make a first commit, or do without a worktree")
-    })?;
-    refuse_ignored(parent)?;
+    let head = starting_point(parent)?;
     disk::create_private_folder(&slot.folder)?;
     let (base, tree) = match shelf::find(git, slot)? {
         Some(shelved) => shelved,
@@ -71,6 +64,18 @@ fn begin(slot: &Slot, parent: &Parent) -> Result<Record> {
     })
 }
 
+/// The parent's HEAD, if a checkout can be made of it.
+pub fn starting_point(parent: &Parent) -> Result<String> {
+    let git = &parent.git;
+    let head = git.resolve("HEAD^{commit}")?.ok_or_else(|| {
+        Error::input("a worktree needs a repository with a commit")
+            .at(git.top.display())
+            .next("make a first commit, or do without a worktree")
+    })?;
+    refuse_ignored(parent)?;
+    Ok(head)
+}
+
 /// In an ignored folder the child would find no files, and all it wrote would be dropped.
 fn refuse_ignored(Parent { git, subfolder, .. }: &Parent) -> Result<()> {
     let dir = git.top.join(subfolder);
@@ -87,19 +92,19 @@ fn refuse_ignored(Parent { git, subfolder, .. }: &Parent) -> Result<()> {
 
 /// Puts `tree` in the files of the checkout, and the base in its HEAD and index. After a
 /// conflict it is changed in place, so that its build output survives.
-fn fill(slot: &Slot, parent: &Git, record: &Record, tree: &str) -> Result<()> {
-    let git_dir = registry::find(&record.common, &slot.top)?;
+pub fn fill(slot: &Slot, parent: &Git, base: &str, tree: &str) -> Result<()> {
+    let git_dir = registry::find(&parent.common, &slot.top)?;
     if !git_dir.is_some_and(|git_dir| git_dir.join("index").exists()) {
-        registry::remove(&record.common, &slot.top)?;
-        registry::add(parent, &slot.top, &record.base)?;
+        registry::remove(&parent.common, &slot.top)?;
+        registry::add(parent, &slot.top, base)?;
     }
-    let git = slot.git(record)?;
+    let git = slot.git_of(&parent.common)?;
     for left_by_a_crash in ["index.lock", "HEAD.lock"] {
         disk::remove_file(&git.git_dir.join(left_by_a_crash))?;
     }
     git.line(&["read-tree", "--reset", "-u", tree])?;
-    git.line(&["read-tree", "--reset", &record.base])?;
-    git.line(&["update-ref", "--no-deref", "HEAD", &record.base]).map(drop)
+    git.line(&["read-tree", "--reset", base])?;
+    git.line(&["update-ref", "--no-deref", "HEAD", base]).map(drop)
 }
 
 /// Moves work that clashes onto the parent's present files, so that the child can settle it.
@@ -114,31 +119,13 @@ fn catch_up(slot: &Slot, parent: &Parent, record: &mut Record) -> Result<Stage> 
     registry::set_branch(&git, &slot.branch, &work)?;
     // Filling removes only the files that the index knows.
     git.line(&["read-tree", "--reset", &work])?;
-    let tree = with_note(&git, slot, &merge, &parent.subfolder)?;
+    let tree = merge::with_note(&git, slot, &merge, &parent.subfolder, &slot.branch)?;
     record.base = merge.checkpoint;
     Ok(Stage::Filling { tree })
 }
 
-fn with_note(git: &Git, slot: &Slot, merge: &Merge, subfolder: &Path) -> Result<String> {
-    let note = format!(
-        "Your changes clashed with newer ones in: {}\n\
-         Text files have both sides between conflict markers. Binary files have the newer side, \
-         and a file that one side deleted is still there. Your own versions are on the branch {}.\n\
-         Settle each file, then delete this one.\n",
-        merge::listed(&merge.clashes),
-        slot.branch,
-    );
-    let blob = text(&git.run(&["hash-object", "-w", "--stdin"], note.as_bytes())?);
-    let mut entry = OsString::from(format!("100644 {blob}\t"));
-    entry.push(subfolder.join(merge::NOTE));
-    let git = git.with_index(slot.scratch_index()?);
-    git.line(&["read-tree", &merge.tree])?;
-    git.run_on(&["update-index", "-z", "--index-info"], &[entry])?;
-    git.line(&["write-tree"])
-}
-
 /// The agent's own git goes by `.git`, which is stale once the project has moved.
-fn point_at_git_dir(git: &Git) -> Result<()> {
+pub fn point_at_git_dir(git: &Git) -> Result<()> {
     let path = git.top.join(".git");
     if path.is_dir() {
         return Ok(());
@@ -152,7 +139,7 @@ fn point_at_git_dir(git: &Git) -> Result<()> {
 }
 
 /// Git keeps no empty folders, and the agent may have left a link in this one's place.
-fn working_directory(slot: &Slot, subfolder: &Path) -> Result<Checkout> {
+pub fn working_directory(slot: &Slot, subfolder: &Path) -> Result<Checkout> {
     let dir: PathBuf = slot.top.components().chain(subfolder.components()).collect();
     if dir.canonicalize().is_ok_and(|real| real != dir) {
         return Err(leads_outside(&dir));

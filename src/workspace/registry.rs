@@ -42,16 +42,43 @@ pub fn tip(git: &Git, branch: &str) -> Result<Option<String>> {
     git.resolve(&format!("refs/heads/{branch}"))
 }
 
+/// The checkout that has `branch` checked out, if there is one and it still exists.
+pub fn checkout_of(git: &Git, branch: &str) -> Result<Option<PathBuf>> {
+    let _turn = lock(&git.common)?;
+    let args = ["for-each-ref", "--format=%(worktreepath)", &format!("refs/heads/{branch}")];
+    let output = git.run(&args, b"")?;
+    Ok(Some(as_path(output.trim_ascii_end()).to_owned()).filter(|top| top.exists()))
+}
+
+/// The file that git holds while it moves `branch`.
+pub fn ref_lock(git: &Git, branch: &str) -> PathBuf {
+    git.common.join(format!("refs/heads/{branch}.lock"))
+}
+
+/// Our branches are written only in turn, so git's own lock on one was left by a crash.
+fn lock_own_branch(git: &Git, branch: &str) -> Result<Lock> {
+    let turn = lock(&git.common)?;
+    // If it cannot be removed, git says so next.
+    let _ = fs::remove_file(ref_lock(git, branch));
+    Ok(turn)
+}
+
+/// Fails if the branch exists.
+pub fn create_branch(git: &Git, branch: &str, commit: &str) -> Result<()> {
+    let _turn = lock_own_branch(git, branch)?;
+    git.run(&["branch", "--no-track", branch, commit], b"").map(drop)
+}
+
 /// Unlike `update-ref`, `git branch` refuses one that the user has checked out.
 pub fn set_branch(git: &Git, branch: &str, commit: &str) -> Result<()> {
-    let _turn = lock(&git.common)?;
+    let _turn = lock_own_branch(git, branch)?;
     git.run(&["branch", "--force", "--no-track", branch, commit], b"").map(drop)
 }
 
 /// A branch that the user has checked out stays.
 pub fn delete_branch(git: &Git, branch: &str) -> Result<()> {
     if tip(git, branch)?.is_some() {
-        let _turn = lock(&git.common)?;
+        let _turn = lock_own_branch(git, branch)?;
         git.attempt(&["branch", "-D", branch], b"")?;
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! Keeps a child's work on a branch: a commit of its base, and on top one of its changes.
 
+use std::path::Path;
+
 use super::disk::{self, Lock};
 use super::git::Git;
 use super::slot::{Record, Slot, Stage};
@@ -18,7 +20,7 @@ pub fn shelve(slot: &Slot) -> Result<Option<String>> {
         _ => keep_changes(slot, &mut record)?,
     }
     remove_checkout(slot, &record)?;
-    let is_kept = match repository(slot, &record)? {
+    let is_kept = match repository(slot, &record.common)? {
         Some(git) => registry::tip(&git, &slot.branch)?.is_some(),
         None => false,
     };
@@ -42,7 +44,7 @@ fn keep_changes(slot: &Slot, record: &mut Record) -> Result<()> {
 /// Also deletes the branch of work that has landed. Leaves the record.
 pub fn remove_checkout(slot: &Slot, record: &Record) -> Result<()> {
     if record.stage == Stage::Landed
-        && let Some(git) = repository(slot, record)?
+        && let Some(git) = repository(slot, &record.common)?
     {
         registry::delete_branch(&git, &slot.branch)?;
     }
@@ -50,7 +52,7 @@ pub fn remove_checkout(slot: &Slot, record: &Record) -> Result<()> {
 }
 
 /// Git for work on refs, which needs no checkout. None if the project has gone.
-fn repository(slot: &Slot, Record { common, .. }: &Record) -> Result<Option<Git>> {
+pub fn repository(slot: &Slot, common: &Path) -> Result<Option<Git>> {
     common.exists().then(|| Git::new(&slot.folder, common, common)).transpose()
 }
 

@@ -1,9 +1,9 @@
 //! One child's folder: its checkout, and beside it a record of how far it has come.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, cannot, unless_missing};
@@ -62,6 +62,22 @@ pub struct Parent {
     pub depth_of_child: usize,
 }
 
+impl Parent {
+    pub fn new(git: Git, dir: &Path, depth_of_child: usize) -> Result<Self> {
+        let real = dir.canonicalize().map_err(cannot("find", dir))?;
+        let subfolder = real.strip_prefix(&git.top).map_err(|_| leads_outside(dir))?.into();
+        Ok(Self { git, subfolder, depth_of_child })
+    }
+}
+
+/// What the records of a child and of a pipeline's item both tell.
+#[derive(Deserialize)]
+struct Origin {
+    common: PathBuf,
+    #[serde(default)]
+    depth: usize,
+}
+
 impl Slot {
     pub fn new(run_folder: &Path, run: &str, name: &str) -> Result<Self> {
         let is_plain = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
@@ -77,6 +93,10 @@ impl Slot {
     }
 
     pub fn load(&self) -> Result<Option<Record>> {
+        self.read_record()
+    }
+
+    pub fn read_record<R: DeserializeOwned>(&self) -> Result<Option<R>> {
         let path = self.record_file();
         let bytes = unless_missing(fs::read(&path)).map_err(cannot("read", &path))?;
         let record = bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose();
@@ -85,14 +105,11 @@ impl Slot {
 
     pub fn save(&self, record: &mut Record, stage: Stage) -> Result<()> {
         record.stage = stage;
-        let (path, draft) = (self.record_file(), self.folder.join("record.new"));
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec(record)?)?;
-            file.sync_data()?;
-            fs::rename(&draft, &path)
-        };
-        write().map_err(cannot("write", &path))
+        self.write_record(record)
+    }
+
+    pub fn write_record(&self, record: &impl Serialize) -> Result<()> {
+        disk::write_json(&self.record_file(), record)
     }
 
     fn record_file(&self) -> PathBuf {
@@ -101,18 +118,20 @@ impl Slot {
 
     /// An index file for our own use, which does not exist yet.
     pub fn scratch_index(&self) -> Result<PathBuf> {
-        let index = self.folder.join("index");
-        disk::remove_file(&index)?;
-        disk::remove_file(&index.with_extension("lock"))?;
-        Ok(index)
+        disk::fresh_index(self.folder.join("index"))
     }
 
     /// Git, in the child's checkout.
     pub fn git(&self, record: &Record) -> Result<Git> {
-        let git_dir = registry::find(&record.common, &self.top)?.ok_or_else(|| {
-            self.stranded(&format!("{} has moved, or no longer knows it", record.common.display()))
+        self.git_of(&record.common)
+    }
+
+    /// Git, in the checkout, which belongs to the repository at `common`.
+    pub fn git_of(&self, common: &Path) -> Result<Git> {
+        let git_dir = registry::find(common, &self.top)?.ok_or_else(|| {
+            self.stranded(&format!("{} has moved, or no longer knows it", common.display()))
         })?;
-        Git::new(&self.top, &git_dir, &record.common)
+        Git::new(&self.top, &git_dir, common)
     }
 
     fn stranded(&self, why: &str) -> Error {
@@ -123,18 +142,16 @@ impl Slot {
     /// The checkout that `dir` lies in. One of ours is known by its record, not by its `.git`.
     pub fn parent_at(&self, dir: &Path) -> Result<Parent> {
         let real = dir.canonicalize().map_err(cannot("find", dir))?;
-        let inside =
-            [dir, &real].into_iter().find_map(|dir| dir.strip_prefix(&self.run_folder).ok());
-        let (git, depth_of_child) = match inside.and_then(|inside| inside.iter().next()) {
-            Some(name) => {
-                let slot = Self::new(&self.run_folder, &self.run, &name.to_string_lossy())?;
-                let record = slot.load()?.ok_or_else(|| slot.stranded("it has no record"))?;
-                (slot.git(&record)?, record.depth + 1)
-            }
-            None => (Git::discover(&real)?, 0),
-        };
-        let subfolder = real.strip_prefix(&git.top).map_err(|_| leads_outside(dir))?.into();
-        Ok(Parent { git, subfolder, depth_of_child })
+        let items_folder = self.run_folder.with_file_name(format!("{}.items", self.run));
+        for folder in [&self.run_folder, &items_folder] {
+            let inside = [dir, &real].into_iter().find_map(|dir| dir.strip_prefix(folder).ok());
+            let Some(name) = inside.and_then(|inside| inside.iter().next()) else { continue };
+            let slot = Self::new(folder, &self.run, &name.to_string_lossy())?;
+            let origin: Origin =
+                slot.read_record()?.ok_or_else(|| slot.stranded("it has no record"))?;
+            return Parent::new(slot.git_of(&origin.common)?, dir, origin.depth + 1);
+        }
+        Parent::new(Git::discover(&real)?, dir, 0)
     }
 
     /// Where callsheet's own files lie in the checkout at `top`, if they do.

@@ -21,15 +21,18 @@ pub struct Snapshot {
 }
 
 pub fn take(git: &Git, slot: &Slot) -> Result<Snapshot> {
-    let (index, copy) = (git.git_dir.join("index"), slot.scratch_index()?);
-    unless_missing(copy_with_time(&index, &copy)).map_err(cannot("copy", &index))?;
-    let git = git.with_index(copy);
-
+    let git = with_copy_of_index(git, slot.scratch_index()?)?;
     store_tracked(&git)?;
     let mut untracked = untracked(&git, slot.own_folder_in(&git.top))?;
     let left_out = untracked.extract_if(.., |path| may_not_be_committed(&git.top, path)).collect();
     store(&git, &untracked)?;
     Ok(Snapshot { tree: git.line(&["write-tree"])?, left_out })
+}
+
+pub fn with_copy_of_index(git: &Git, copy: PathBuf) -> Result<Git> {
+    let index = git.git_dir.join("index");
+    unless_missing(copy_with_time(&index, &copy)).map_err(cannot("copy", &index))?;
+    Ok(git.with_index(copy))
 }
 
 /// The submodules that have been written to. They start as empty folders, and git looks no further.

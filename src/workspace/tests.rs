@@ -74,7 +74,7 @@ impl Project {
     }
 }
 
-fn git(dir: &Path, args: &str) -> String {
+pub(super) fn git(dir: &Path, args: &str) -> String {
     let mut command = Command::new("git");
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).current_dir(dir);
     command.args(["-c", "user.name=t", "-c", "user.email=t@localhost"]).args(args.split(' '));
@@ -83,23 +83,23 @@ fn git(dir: &Path, args: &str) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
-fn commit(dir: &Path) {
+pub(super) fn commit(dir: &Path) {
     git(dir, "add -A");
     git(dir, "commit -m files");
 }
 
-fn write(dir: &Path, file: impl AsRef<Path>, content: &str) {
+pub(super) fn write(dir: &Path, file: impl AsRef<Path>, content: &str) {
     let path = dir.join(file);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
 }
 
-fn write_script(dir: &Path, file: &str, content: &str) {
+pub(super) fn write_script(dir: &Path, file: &str, content: &str) {
     write(dir, file, content);
     fs::set_permissions(dir.join(file), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-fn read(dir: &Path, file: impl AsRef<Path>) -> String {
+pub(super) fn read(dir: &Path, file: impl AsRef<Path>) -> String {
     fs::read_to_string(dir.join(file)).unwrap()
 }
 
