@@ -39,7 +39,9 @@ pub use domain::memory::{Percept, Producer};
 pub use domain::money::{Usage, Usd};
 pub use domain::permissions::{Approval, Decision, Permissions};
 pub use domain::plan::Command;
-pub use domain::report::{Cost, ItemStatus, Items, Record, Report, Rung, Status};
+pub use domain::report::{
+    Cost, ItemStatus, Items, Record, Report, Rung, Status, StepReport, StepStatus,
+};
 pub use domain::text::{Json, Text};
 pub use domain::tooling::ToolSpec;
 pub use error::{Error, ErrorKind, Result};

@@ -22,12 +22,21 @@ impl Place {
         Self { name, checkout: OnceLock::new() }
     }
 
-    pub async fn prepare(&self, run: &Arc<Run>, branch: Option<String>, setup: Option<String>) -> Result<()> {
-        let (checkout, needs_setup) = self.git(run, move |all, name| all.open(name, branch.as_deref())).await?;
+    pub async fn prepare(
+        &self,
+        run: &Arc<Run>,
+        branch: Option<String>,
+        setup: Option<String>,
+    ) -> Result<()> {
+        let (checkout, needs_setup) =
+            self.git(run, move |all, name| all.open(name, branch.as_deref())).await?;
         if let Some(setup) = setup.filter(|_| needs_setup) {
             let ran = run_script(&setup, None, &checkout.dir).await;
             if let Some(trouble) = ran.trouble {
-                return Err(Error::input(format!("`setup` {trouble}: {}", abridge(ran.stderr.trim(), 600))));
+                return Err(Error::input(format!(
+                    "`setup` {trouble}: {}",
+                    abridge(ran.stderr.trim(), 600)
+                )));
             }
             self.git(run, Branches::set_up).await?;
         }
@@ -37,16 +46,25 @@ impl Place {
 
     /// `toolbox`, at work in here.
     pub fn lend(&self, toolbox: &Toolbox) -> Result<Toolbox> {
-        let Checkout { top, dir } = self.checkout.get().ok_or_else(|| Error::system("its worktree is not ready"))?;
+        let Checkout { top, dir } =
+            self.checkout.get().ok_or_else(|| Error::system("its worktree is not ready"))?;
         toolbox.in_worktree(top, dir)
     }
 
     pub async fn close(&self, run: &Arc<Run>, message: String) -> Result<()> {
-        self.git(run, move |all, name| all.close(name, &message).map(drop)).await
+        let branch = self.git(run, move |all, name| all.close(name, &message)).await?;
+        branch.map(|branch| run.unlanded.insert(branch));
+        Ok(())
     }
 
     /// Merges the branch in, makes `checks` again if that brought anything, and fast-forwards.
-    pub async fn land(&self, run: &Arc<Run>, toolbox: &Toolbox, checks: (&[String], &Json), message: &str) -> Finding {
+    pub async fn land(
+        &self,
+        run: &Arc<Run>,
+        toolbox: &Toolbox,
+        checks: (&[String], &Json),
+        message: &str,
+    ) -> Finding {
         let _turn = run.merge_queue.lock().await;
         let onto: Arc<str> = run.steps[0].job.plan.onto.as_deref().unwrap_or_default().into();
         let attempt = async || -> Result<Option<Finding>> {
@@ -55,13 +73,17 @@ impl Place {
                 CaughtUp::NothingToLand => return Ok(Some(Finding::Passed)),
                 CaughtUp::Conflict(what) => return Ok(Some(Finding::Failed(what))),
                 CaughtUp::Ready { has_changed: false } => {}
-                CaughtUp::Ready { has_changed: true } => match toolbox.check_all(checks.0, checks.1).await {
-                    Finding::Passed => {}
-                    Finding::Failed(why) => {
-                        return Ok(Some(Finding::Failed(format!("other work has landed on {onto} and is now in your files, and with that {why}"))));
+                CaughtUp::Ready { has_changed: true } => {
+                    match toolbox.check_all(checks.0, checks.1).await {
+                        Finding::Passed => {}
+                        Finding::Failed(why) => {
+                            return Ok(Some(Finding::Failed(format!(
+                                "other work has landed on {onto} and is now in your files, and with that {why}"
+                            ))));
+                        }
+                        broken => return Ok(Some(broken)),
                     }
-                    broken => return Ok(Some(broken)),
-                },
+                }
             }
             let branch = onto.clone();
             Ok(match self.git(run, move |all, name| all.fast_forward(name, &branch)).await? {
@@ -71,7 +93,9 @@ impl Place {
             })
         };
         loop {
-            if let Some(finding) = attempt().await.unwrap_or_else(|error| Some(Finding::Broken(error.to_string()))) {
+            if let Some(finding) =
+                attempt().await.unwrap_or_else(|error| Some(Finding::Broken(error.to_string())))
+            {
                 return finding;
             }
         }
@@ -83,8 +107,19 @@ impl Place {
         work: impl FnOnce(&Branches, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (run, name) = (run.clone(), self.name.clone());
-        tokio::task::spawn_blocking(move || work(&run.branches, &name)).await.map_err(Error::system)?
+        tokio::task::spawn_blocking(move || work(&run.branches, &name))
+            .await
+            .map_err(Error::system)?
     }
+}
+
+/// The step's name, and the start of what the item says it did.
+pub(super) fn commit_message(step: &str, output: &Json) -> String {
+    let said = output.to_plain();
+    let words = said.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let subject: String =
+        words.trim().chars().filter(|letter| !letter.is_control()).take(72).collect();
+    format!("{step}: {subject}").trim_end_matches([':', ' ']).to_owned()
 }
 
 impl Run {
@@ -100,9 +135,12 @@ impl Run {
         let prepare = || -> Result<_> {
             let toolbox = &self.steps[job.step_index].toolbox;
             let toolbox = place.map_or(Ok(toolbox.clone()), |place| place.lend(toolbox))?;
-            let commands = |job: &Job, output: &Json| job.checks.as_ref().map_or(Ok(Vec::new()), |all| all.commands(&frame.names, output));
+            let commands = |job: &Job, output: &Json| {
+                job.checks.as_ref().map_or(Ok(Vec::new()), |all| all.commands(&frame.names, output))
+            };
             let (own, mut members) = (commands(job, output)?, Vec::new());
-            for member in job.plan.members(Some(job.step_index)).filter(|_| job.step.wiring.merges) {
+            for member in job.plan.members(Some(job.step_index)).filter(|_| job.step.wiring.merges)
+            {
                 let member_job = &self.steps[member].job;
                 if let Some(result) = frame.result(member).filter(|result| !result.has_rows) {
                     members.extend(commands(member_job, &Json::of(&result.output()?))?);
@@ -115,7 +153,9 @@ impl Run {
             Err(error) => return Finding::Broken(error.to_string()),
         };
         match (toolbox.check_all(&own, output).await, place.filter(|_| job.step.wiring.merges)) {
-            (Finding::Passed, Some(place)) => place.land(self, &toolbox, (&[members, own].concat(), output), message).await,
+            (Finding::Passed, Some(place)) => {
+                place.land(self, &toolbox, (&[members, own].concat(), output), message).await
+            }
             (finding, _) => finding,
         }
     }

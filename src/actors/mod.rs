@@ -7,6 +7,7 @@ mod commits;
 mod engine;
 mod flow;
 mod host;
+mod landing;
 mod progress;
 mod router;
 mod runner;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Instant, SystemTime};
 
+use dashmap::DashSet;
 pub use session::{Live, Sitting};
 pub use steering::Steering;
 use tokio::sync::broadcast;
@@ -32,11 +34,11 @@ use crate::domain::ids::Seq;
 use crate::domain::permissions::{Permissions, Ruling};
 use crate::domain::tooling::Effect;
 use crate::engine::{Tick, Timestamp};
-use crate::journal::{Committed, Journal};
+use crate::journal::{Committed, Journal, SharedFile};
 use crate::limits::{Budget, Gate, Pricing};
 use crate::runners::TurnRunner;
 use crate::tools::Toolbox;
-use crate::workspace::Worktrees;
+use crate::workspace::{Branches, Worktrees};
 
 /// What every actor of a run shares.
 struct Run {
@@ -52,6 +54,13 @@ struct Run {
     /// Where it became a fork, if it is one.
     forked_at: Option<Seq>,
     worktrees: Worktrees,
+    branches: Branches,
+    /// Those that items have left work on, in this sitting.
+    unlanded: DashSet<String>,
+    /// Held by the item that is landing.
+    merge_queue: tokio::sync::Mutex<()>,
+    reader: SharedFile,
+    saves: flow::Saves,
     metering: Metering,
     budget: Budget,
     /// Once cancelled, no further call is sent.

@@ -29,11 +29,11 @@ use crate::domain::report::{Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::engine::{CancelToken, DrivePolicy, OnCancel};
 use crate::error::{Error, Result};
-use crate::journal::{END, Memory, Ownership, RunFile, Store, Writer};
+use crate::journal::{END, Memory, Ownership, RunFile, SharedFile, Store, Writer};
 use crate::limits::Budget;
 use crate::rows;
 use crate::tools::McpServers;
-use crate::workspace::Worktrees;
+use crate::workspace::{Branches, Worktrees};
 
 /// A subscriber that is further behind than this loses deltas, and nothing else.
 const DELTA_BACKLOG: usize = 4096;
@@ -80,9 +80,9 @@ impl Sitting {
         if resuming {
             file.find_unfinished_agents()?;
         }
-        let unfinished = match file.plan.delegation {
-            Some(_) => u64::MAX,
-            None => tally.items().total.saturating_sub(tally.items().ok),
+        let unfinished = match file.plan.delegation.is_some() || file.plan.is_a_pipeline() {
+            true => u64::MAX,
+            false => tally.items().total.saturating_sub(tally.items().ok),
         };
         let agents = options.concurrency.min(unfinished.try_into().unwrap_or(usize::MAX)).max(1);
         let budget =
@@ -109,6 +109,11 @@ impl Sitting {
             agents,
             forked_at,
             worktrees: Worktrees::new(store.worktrees(&owner.id), &owner.id),
+            branches: Branches::new(store.item_checkouts(&owner.id), &owner.id, &file.plan.dir),
+            unlanded: Default::default(),
+            merge_queue: Default::default(),
+            reader: SharedFile::new(owner.path.clone()),
+            saves: Default::default(),
             metering,
             budget,
             closing: Default::default(),
@@ -168,16 +173,8 @@ impl Stage {
                 Supervisor::new(self.run.clone(), self.file.clone(), inbox(address), lanes.collect(), agents_cancel.clone())
             });
             let (done, verdict) = oneshot::channel();
-            let effects = FlowEffects {
-                run: self.run.clone(),
-                file: self.file.clone(),
-                store: self.store.clone(),
-                supervisor,
-                resuming: self.resuming,
-                step: None,
-                opening: self.opening.clone(),
-                done: Some(done),
-            };
+            let stored = (self.run.clone(), self.file.clone(), self.store.clone());
+            let effects = FlowEffects::new(stored, supervisor, (self.resuming, self.opening.clone()), done);
             let (state, first) = (Flow::new(self.file.plan.clone()), Msg::Began(self.run.options.clone()));
             let policy = DrivePolicy { cancel, ..DrivePolicy::default() };
             mailbox.start(self.run.clone(), Start { agent: None, state, first, effects, policy });
@@ -263,15 +260,24 @@ impl Stage {
         let flushed = journal.flush();
         let saved =
             self.run.options.save.iter().try_for_each(|path| rows::save(path, file.records()));
+        let saved = saved.and(self.run.saves.write_what_is_owed(&self.run));
         let shelved =
             self.run.worktrees.shelve_all(false).into_iter().try_for_each(|one| one.map(drop));
+        let closed = file.plan.has_worktrees().then(|| self.run.branches.close_all());
+        let shelved = closed.into_iter().flatten().fold(shelved, |all, one| {
+            all.and(one.map(|branch| _ = self.run.unlanded.insert(branch)))
+        });
         let verdict = flushed.and(verdict).and_then(|verdict| {
             saved.and(shelved).and_then(|()| self.save_session()).map(|()| verdict)
         });
         let mut verdict = verdict.unwrap_or_else(failed);
-        if self.run.worktrees.were_used() || (self.resuming && file.plan.delegation.is_some()) {
+        let may_have_had_some = file.plan.delegation.is_some() || file.plan.has_worktrees();
+        if self.run.worktrees.were_used() || (self.resuming && may_have_had_some) {
             verdict.branches = self.run.worktrees.branches(&file.plan.dir);
         }
+        verdict.branches.extend(self.run.unlanded.iter().map(|branch| branch.clone()));
+        verdict.branches.sort();
+        verdict.branches.dedup();
 
         let tally = journal.tally();
         let ending = Ending {

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::Run;
 use super::engine::{Effects, EngineActor, Inbox};
 use super::host::AgentHost;
+use super::landing::{Place, commit_message};
 use super::router::{Route, Router};
 use super::runner::{Attempt, Execute, RunnerActor};
 use super::supervisor::{self, Supervisor};
@@ -28,6 +29,7 @@ use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
 use crate::engine::DriveExit;
 use crate::error::Result;
+use crate::process::run_script;
 use crate::runners::{TurnRequest, outside};
 use crate::tools::Toolbox;
 
@@ -47,6 +49,7 @@ pub(super) struct AgentEffects {
     id: AgentId,
     job: Arc<Job>,
     toolbox: Toolbox,
+    place: Option<Arc<Place>>,
     span: tracing::Span,
     turn: Turn,
     first_sent: Arc<OnceLock<Instant>>,
@@ -94,6 +97,35 @@ impl Effects for AgentEffects {
                     inbox.post(Msg::Checked { turn, at, finding });
                 });
             }
+            Cmd::Merge { turn, at, commands, output } => {
+                let (run, toolbox, inbox) =
+                    (self.crew.run.clone(), self.toolbox.clone(), inbox.clone());
+                let place = self.place.clone().expect("a step that merges has a worktree");
+                let message = commit_message(&self.job.step.name, &output);
+                self.turn.tools.get_or_insert_default().spawn_local(async move {
+                    let finding = place.land(&run, &toolbox, (&commands, &output), &message).await;
+                    inbox.post(Msg::Checked { turn, at, finding });
+                });
+            }
+            Cmd::Ask(asking, prompt) => {
+                let is_known =
+                    self.crew.run.journal.approvals(|all| all.knows(&asking.key(id), &asking.tool));
+                let approval = (!is_known).then(|| Arc::new(asking.approval(id, prompt)));
+                inbox.post(Msg::Asked { asking, approval, is_live: false });
+            }
+            Cmd::RunCommand { turn, script, stdin } => {
+                let (dir, inbox) =
+                    (self.toolbox.dir().unwrap_or(&self.job.plan.dir).to_owned(), inbox.clone());
+                self.turn.tools.get_or_insert_default().spawn_local(async move {
+                    let ran = run_script(
+                        &script.plain(),
+                        stdin.as_ref().map(Text::plain).as_deref(),
+                        &dir,
+                    )
+                    .await;
+                    inbox.post(Msg::Ran { turn, ran: ran.into() });
+                });
+            }
             Cmd::Spawn { order, may_have_begun } => {
                 supervisor.do_send(SpawnChild { parent: id.clone(), order, may_have_begun });
             }
@@ -118,9 +150,24 @@ impl Effects for AgentEffects {
 }
 
 impl AgentEffects {
-    pub fn new(crew: Arc<Crew>, id: AgentId, job: Arc<Job>, toolbox: Toolbox) -> Self {
+    pub fn new(
+        crew: Arc<Crew>,
+        id: AgentId,
+        job: Arc<Job>,
+        toolbox: Toolbox,
+        place: Option<Arc<Place>>,
+    ) -> Self {
         let span = tracing::info_span!(parent: &crew.run.span, "agent", %id);
-        Self { crew, id, job, toolbox, span, turn: Turn::default(), first_sent: Arc::default() }
+        Self {
+            crew,
+            id,
+            job,
+            toolbox,
+            place,
+            span,
+            turn: Turn::default(),
+            first_sent: Arc::default(),
+        }
     }
 
     fn call(&mut self, call: Call, inbox: &Inbox<Msg>) {

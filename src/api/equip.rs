@@ -14,6 +14,7 @@ use crate::domain::plan::{Api, Model, Plan, Price, StepPlan};
 use crate::domain::tooling::{Effect, ToolSpec, grants};
 use crate::error::{Error, Result, unknown};
 use crate::limits::{Gates, Pricing};
+use crate::pipeline::Written;
 use crate::process::check_sandbox;
 use crate::runners::{self, TurnRunner};
 use crate::settings::{Home, McpServer, Settings};
@@ -35,7 +36,8 @@ impl Callsheet {
             let (home, rules) = (self.home.clone(), plan.sandbox.clone());
             // Otherwise every answer would be paid for, and then fail its check.
             blocking(move || {
-                check_sandbox(&home, &rules).map_err(|why| Error::input(why).at("--check"))
+                check_sandbox(&home, &rules)
+                    .map_err(|why| Error::input(why).at("a check that runs a command"))
             })
             .await?;
         }
@@ -63,6 +65,19 @@ impl Callsheet {
                     .next(format!("if that was your doing, add --config {path}")));
             }
             servers = settings.mcp;
+        }
+        if let Some(file) = plan.pipeline_file.as_ref().filter(|_| plan.options.is_some()) {
+            let written = Written::read(&file.path)?;
+            if written.mcp_file().as_ref() != Some(file) {
+                return Err(Error::input(format!(
+                    "the MCP servers in {} have changed since the run began",
+                    file.path.display()
+                ))
+                .next("put them back, or run it anew"));
+            }
+            let own = written.settings(&self.settings)?;
+            servers
+                .extend(written.spec.mcp.keys().map(|name| (name.clone(), own.mcp[name].clone())));
         }
         if let Some(name) = others.iter().find(|name| !servers.keys().any(|of| grants(of, name))) {
             return Err(match plan.options {
@@ -95,9 +110,15 @@ impl Callsheet {
     async fn backends(&self, plan: &Plan, budget: Option<Usd>) -> Result<Vec<Vec<Arc<Backend>>>> {
         let (gates, mut steps) = (Gates::default(), Vec::new());
         let types = plan.delegation.iter().flat_map(|delegation| delegation.types.values());
+        // Steps share a model's runner, which may hold its weights.
+        let mut shared = Vec::<(&Model, Arc<Backend>)>::new();
         for step in &plan.steps {
             let mut backends = Vec::new();
             for (at, model) in step.models().enumerate() {
+                if let Some((_, backend)) = shared.iter().find(|(known, _)| *known == model) {
+                    backends.push(backend.clone());
+                    continue;
+                }
                 let build = async {
                     let pricing = pricing(model, budget)?;
                     Ok((self.runner(model, plan.timeouts.idle).await?, pricing))
@@ -106,14 +127,18 @@ impl Callsheet {
                 let is_needed = at < step.ladder.len()
                     || step.checks.iter().any(is_a_judge)
                     || types.clone().any(|kind| kind.model.as_deref() == Some(&model.name));
-                let (runner, pricing) = match build.await {
+                let built = build.await;
+                let is_usable = built.is_ok();
+                let (runner, pricing) = match built {
                     Err(error) if !is_needed => (runners::unusable(error), None),
                     built => built?,
                 };
                 // Providers set their limits for each model apart.
                 let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
                 let gate = gates.of(&format!("{url} {}", model.id));
-                backends.push(Arc::new(Backend { runner, gate, pricing, is_down: false.into() }));
+                let backend = Arc::new(Backend { runner, gate, pricing, is_down: false.into() });
+                shared.extend(is_usable.then(|| (model, backend.clone())));
+                backends.push(backend);
             }
             steps.push(backends);
         }
@@ -132,7 +157,7 @@ impl Supplies {
                 model.context_window =
                     model.context_window.or_else(|| backend.pricing.as_ref()?.context_window());
             }
-            let top = step.ladder.len() - 1;
+            let Some(top) = step.ladder.len().checked_sub(1) else { continue };
             let top_price = backends[top]
                 .pricing
                 .as_ref()
@@ -167,7 +192,7 @@ impl Supplies {
             let toolbox = Toolbox::new(
                 tools.cloned().collect(),
                 agent_spec(plan, &job.step),
-                runs_checks(&job.step),
+                runs_checks(&job.step) || job.step.wiring.in_worktree,
                 open,
             )?;
             Ok(Equipment { job, toolbox, backends })

@@ -1,45 +1,42 @@
 //! Starting, resuming and forking runs. All that can be refused is refused here, before any call.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::equip::{Supplies, agent_spec, granted, pricing};
+use super::equip::Supplies;
 use super::{Callsheet, Run, blocking};
 use crate::actors::{Sitting, now};
-use crate::domain::agent::{Job, Opening};
+use crate::domain::agent::Opening;
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::Options;
-use crate::domain::money::Usage;
 use crate::domain::plan::{Command, Plan};
 use crate::domain::report::Status;
 use crate::domain::tally::Tally;
 use crate::error::{Error, Result};
 use crate::journal::{Draft, Memory, Ownership, RunFile, Store};
-use crate::pipeline::{Compiled, Estimate, Pipeline, RunOptions};
+use crate::pipeline::{Compiled, Pipeline, RunOptions};
 use crate::{rows, tools};
 
 impl Callsheet {
     /// Checks the pipeline and all its rows, stores them, and starts the run.
     pub async fn run(&self, pipeline: Pipeline) -> Result<Run> {
-        let wishes = pipeline.options.clone();
-        let mut compiled = self.compile(pipeline)?;
+        let (this, mut compiled, wishes) = self.compile(pipeline)?;
         let owner = self.store.own_new()?;
         let mut draft = Draft::new(&owner)?;
         let (mut compiled, mut draft) = blocking(move || {
-            compiled.read_rows(|index, item, rendered| {
-                draft.add_row(0, index, &rendered.input_hash(), item)
+            compiled.read_rows(|job, row| {
+                draft.add_row(job.step_index, row.index, &row.hash, &row.item)
             })?;
-            draft.number_equal_rows(0)?;
+            compiled.plan.members(None).try_for_each(|step| draft.number_equal_rows(step))?;
             Ok((compiled, draft))
         })
         .await?;
         compiled.notices.iter().for_each(|notice| self.note(notice));
 
         let options = self.options(&compiled.plan, None, wishes)?;
-        let supplies = self.supplies(&compiled.plan, options.budget).await?;
-        supplies.pin(&mut compiled.plan)?;
+        let supplies = this.supplies(&compiled.plan, options.budget).await?;
+        supplies.pin(&mut compiled.plan).map_err(|error| compiled.point_at_tool(error))?;
         compiled.plan.options = Some(options.clone());
-        let fact = Fact::Planned(Arc::new(compiled.into_plan()));
+        let fact = Fact::Planned(Arc::new(compiled.into_plan()?));
         let (entry, mut tally) = (Entry { seq: 1, at: now(), agent: None, fact }, Tally::default());
         tally.add(&entry);
         draft.add_entry(&entry)?;
@@ -49,13 +46,19 @@ impl Callsheet {
     /// Goes on with a run from wherever it stopped, and tries its failed items again. `run` is an
     /// id or the start of one. It keeps the plan and the settings that it began with.
     pub async fn resume(&self, run: &str, wishes: RunOptions) -> Result<Run> {
-        self.go_on(self.store.own(&self.store.find(run)?)?, wishes).await
+        self.go_on(self.store.own(&self.store.find(run)?)?, wishes, false).await
     }
 
-    pub(super) async fn go_on(&self, owner: Ownership, wishes: RunOptions) -> Result<Run> {
+    pub(super) async fn go_on(
+        &self,
+        owner: Ownership,
+        wishes: RunOptions,
+        keeps_failures: bool,
+    ) -> Result<Run> {
         let file = RunFile::open(&owner.path)?;
         let (plan, (tally, _)) = blocking(move || Ok((file.plan.clone(), file.tally()?))).await?;
-        let options = self.options(&plan, tally.options.clone(), wishes)?;
+        let options =
+            Options { keeps_failures, ..self.options(&plan, tally.options.clone(), wishes)? };
         let supplies = self.supplies(&plan, options.budget).await?;
         self.begin(owner, None, tally, options, supplies).await
     }
@@ -109,54 +112,18 @@ impl Callsheet {
         self.begin(owner, Some(draft), tally, options, supplies).await
     }
 
-    /// Checks the pipeline and all its rows as [`Self::run`] does, but stores and calls nothing.
-    pub async fn estimate(&self, pipeline: Pipeline) -> Result<Estimate> {
+    /// Also returns itself with the pipeline's own settings, and the wishes with its budget.
+    pub(super) fn compile(&self, pipeline: Pipeline) -> Result<(Self, Compiled, RunOptions)> {
         let wishes = pipeline.options.clone();
-        let mut compiled = self.compile(pipeline)?;
-        let job = Job::all(&Arc::new(compiled.plan.clone()))?.remove(0);
-        let (step, model) = (&job.step, &job.step.ladder[0]);
-        let shared = job.system.as_ref().map_or(0, |system| system.quoted().len())
-            + granted(&self.tools, step).map(|tool| tool.spec.bytes()).sum::<usize>()
-            + agent_spec(&job.plan, step).map_or(0, |spec| spec.bytes());
-        let limit = model.max_output_tokens;
-        let (compiled, mut estimate) = blocking(move || {
-            let mut estimate = Estimate::default();
-            compiled.read_rows(|_, _, rendered| {
-                estimate.first_prompt.get_or_insert_with(|| rendered.prompt.clone());
-                let own = rendered.prompt.len() + rendered.system.as_ref().map_or(0, String::len);
-                estimate.add_item(shared + own, limit);
-                Ok(())
-            })?;
-            Ok((compiled, estimate))
-        })
-        .await?;
-        compiled.notices.iter().for_each(|notice| self.note(notice));
-        let budget = self.options(&compiled.plan, None, wishes)?.budget;
-        let prices = step.ladder.iter().map(|model| pricing(model, budget));
-        let price = prices.collect::<Result<Vec<_>>>()?.remove(0);
-
-        // An average call is priced, not the sum, since long prompts can have dearer rates.
-        let mean = |tokens: u64| tokens.div_ceil(estimate.items.max(1));
-        let (input_tokens, output_tokens) =
-            (mean(estimate.input_tokens), mean(estimate.output_tokens));
-        let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
-        let each = price.and_then(|price| price.cost(&usage, SystemTime::now()));
-        estimate.cost_usd = each.map(|each| each.scaled(estimate.items, 1).dollars());
-        estimate.models = step.ladder.iter().map(|model| model.name.to_string()).collect();
-        estimate.hosts =
-            step.models().filter_map(|model| Some(model.endpoint.clone()?.base_url)).collect();
-        estimate.hosts.dedup();
-        estimate.tools = step.tools.clone();
-        Ok(estimate)
-    }
-
-    fn compile(&self, pipeline: Pipeline) -> Result<Compiled> {
         let compiled = Compiled::new(pipeline, &self.settings, &self.dir, &tools::READ_ONLY)?;
-        self.servers_for(&compiled.plan).map(|_| compiled)
+        let this = Self { settings: compiled.settings.clone(), ..self.clone() };
+        this.servers_for(&compiled.plan).map_err(|error| compiled.point_at_tool(error))?;
+        let wishes = RunOptions { budget: wishes.budget.or(compiled.budget), ..wishes };
+        Ok((this, compiled, wishes))
     }
 
     /// What was asked for, else what the last sitting had, else the settings.
-    fn options(
+    pub(super) fn options(
         &self,
         plan: &Plan,
         earlier: Option<Options>,
@@ -171,14 +138,16 @@ impl Callsheet {
             permissions: self.settings.permissions,
             attended: false,
             failover: false,
+            keeps_failures: false,
         });
-        let save = wishes.output.or(earlier.save).zip(plan.steps.last());
+        let save = wishes.output.or(earlier.save).zip(plan.steps.get(plan.last_step()));
         Ok(Options {
             budget: wishes.budget.or(earlier.budget),
             concurrency: wishes.concurrency.unwrap_or(earlier.concurrency).max(1),
             permissions: wishes.permissions.unwrap_or(earlier.permissions),
             attended: wishes.attended,
             failover: wishes.failover || earlier.failover,
+            keeps_failures: false,
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,
         })

@@ -1,6 +1,7 @@
 //! The public API: plain async Rust that works from any tokio runtime.
 
 mod equip;
+mod estimate;
 mod launch;
 mod memory;
 mod remote;

@@ -72,10 +72,11 @@ impl Callsheet {
         Ok(Decided { run, approvals, is_live })
     }
 
-    /// As [`Self::resume`], but `None` rather than an error if another process has it going.
+    /// As [`Self::resume`], but failed items stay so, and it is `None` rather than an error if
+    /// another process has it going.
     pub async fn revive(&self, run: &str, wishes: RunOptions) -> Result<Option<Run>> {
         match self.reach(&self.store.find(run)?).await? {
-            Reached::Free(owner) => self.go_on(owner, wishes).await.map(Some),
+            Reached::Free(owner) => self.go_on(owner, wishes, true).await.map(Some),
             Reached::Live(_) => Ok(None),
         }
     }

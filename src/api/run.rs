@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
@@ -14,8 +13,8 @@ use crate::domain::flow;
 use crate::domain::ids::Seq;
 use crate::domain::money::Usage;
 use crate::domain::permissions::{Approval, Decision};
-use crate::domain::plan::{Command, Plan, StepPlan};
-use crate::domain::report::{Items, Report};
+use crate::domain::plan::{Command, Plan};
+use crate::domain::report::{Items, Report, StepReport};
 use crate::domain::tooling::Effect;
 use crate::engine::OnCancel;
 use crate::error::{Error, Result};
@@ -29,11 +28,7 @@ const PAGE: usize = 256;
 pub struct Run {
     id: String,
     path: PathBuf,
-    command: Command,
-    is_typed: bool,
-    can_have_children: bool,
-    can_ask: bool,
-    grace: Duration,
+    plan: Arc<Plan>,
     live: Live,
 }
 
@@ -43,6 +38,8 @@ pub struct Run {
 pub struct Progress {
     /// Items and what has become of them.
     pub items: Items,
+    /// A pipeline's steps.
+    pub steps: Vec<StepReport>,
     /// Tokens used.
     pub usage: Usage,
     /// `None` if the cost of any call is unknown.
@@ -54,21 +51,17 @@ pub struct Progress {
 }
 
 impl Run {
-    pub(super) fn new(id: String, path: PathBuf, plan: &Plan, live: Live) -> Self {
-        let is_typed = plan.steps.last().is_some_and(|step| step.schema.is_some());
-        let can_have_children = plan.delegation.is_some();
-        let can_ask = plan.effects.values().any(|&effect| effect != Effect::Spawns)
-            || plan.steps.iter().any(StepPlan::has_an_outside_agent);
-        Self {
-            id,
-            path,
-            command: plan.command,
-            is_typed,
-            can_have_children,
-            can_ask,
-            grace: plan.timeouts.grace,
-            live,
-        }
+    pub(super) fn new(id: String, path: PathBuf, plan: &Arc<Plan>, live: Live) -> Self {
+        Self { id, path, plan: plan.clone(), live }
+    }
+
+    fn can_ask(&self) -> bool {
+        self.plan.effects.values().any(|&effect| effect != Effect::Spawns)
+            || self
+                .plan
+                .steps
+                .iter()
+                .any(|step| step.has_an_outside_agent() || step.ladder.is_empty())
     }
 
     /// The id that resumes it.
@@ -78,17 +71,17 @@ impl Run {
 
     /// What kind of run it is.
     pub fn command(&self) -> Command {
-        self.command
+        self.plan.command
     }
 
     /// Whether its answers have a shape.
     pub fn is_typed(&self) -> bool {
-        self.is_typed
+        self.plan.steps[self.plan.last_step()].schema.is_some()
     }
 
     /// Whether its agents have the `agent` tool.
     pub fn can_have_children(&self) -> bool {
-        self.can_have_children
+        self.plan.delegation.is_some()
     }
 
     /// Every stored event since it was started or resumed, and deltas from now on.
@@ -112,6 +105,7 @@ impl Run {
         let (items, total) = (tally.items(), tally.total());
         Progress {
             items,
+            steps: StepReport::all(&self.plan, &tally),
             usage: total.usage,
             cost_usd: total.cost().map(|cost| cost.dollars()),
             approvals: tally.approvals.pending(),
@@ -123,7 +117,7 @@ impl Run {
     /// no more. See [`RunOptions::attended`](crate::RunOptions::attended).
     pub async fn next_approval(&self) -> Option<Approval> {
         let journal = &self.live.steering.journal;
-        let mut committed = self.can_ask.then(|| journal.committed())?;
+        let mut committed = self.can_ask().then(|| journal.committed())?;
         loop {
             committed.has_changed().ok()?;
             committed.mark_unchanged();
@@ -156,7 +150,7 @@ impl Run {
 
     /// Starts nothing new. A swarm's calls and tools in flight get the grace period to finish.
     pub fn cancel(&self) {
-        self.live.steering.engine.cancel(OnCancel::Unwind { grace: self.grace });
+        self.live.steering.engine.cancel(OnCancel::Unwind { grace: self.plan.timeouts.grace });
     }
 
     /// Stops everything now. What has finished is still written out.

@@ -78,14 +78,22 @@ impl StoredRun {
         (self.file.records().records)(&mut visit)
     }
 
+    /// Whether its result is rows, and not one answer.
+    pub fn has_rows(&self) -> bool {
+        self.file.plan.steps[self.file.plan.last_step()].has_rows()
+    }
+
     /// The first `most` records of those that failed.
     pub fn failures(&self, most: usize) -> Result<Vec<Record>> {
-        let mut failures = Vec::new();
-        self.file.each_record(true, |record| {
-            failures.extend(Some(record).filter(|_| most > 0));
-            Ok(failures.len() < most)
-        })?;
-        Ok(failures)
+        self.file.failures(self.file.plan.last_step(), most)
+    }
+
+    /// The same for each top-level step, with its name.
+    pub fn failures_by_step(&self, most: usize) -> Result<Vec<(String, Vec<Record>)>> {
+        let plan = &self.file.plan;
+        plan.members(None)
+            .map(|step| Ok((plan.path_of(step), self.file.failures(step, most)?)))
+            .collect()
     }
 
     /// Writes one record for each input row, in input order.

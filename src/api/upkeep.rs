@@ -1,5 +1,6 @@
 //! Looking after a home: listing its runs, removing old ones, and checking its models.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -12,7 +13,7 @@ use crate::journal::Index;
 use crate::limits::Pricing;
 use crate::process::check_sandbox;
 use crate::runners;
-use crate::workspace::Worktrees;
+use crate::workspace::{Branches, Worktrees};
 
 /// Which runs to remove. A run that a process owns never is.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +100,11 @@ impl Callsheet {
                     Ok(run) => {
                         let worktrees = Worktrees::new(store.worktrees(&id), &id).shelve_all(true);
                         removed.branches.extend(worktrees.into_iter().collect::<Result<Vec<_>>>()?);
+                        // Only a killed run has any, and each knows its own repository.
+                        let checkouts =
+                            Branches::new(store.item_checkouts(&id), &id, Path::new(""))
+                                .close_all();
+                        removed.branches.extend(checkouts.into_iter().collect::<Result<Vec<_>>>()?);
                         removed.bytes += store.remove(run)?;
                     }
                     Err(_) if sweep.runs.is_empty() => continue,

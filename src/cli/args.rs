@@ -39,6 +39,36 @@ Example:
   callsheet map tickets.csv --prompt 'Classify: {{ item.text }}' \\
     --returns '{kind: [bug, feature]}' --model openai/gpt-5-mini --budget 2 --output out.csv")]
     Map(Map),
+    /// Run a pipeline
+    #[command(
+        after_help = "Example:\n  callsheet run fix.yaml --input tickets=today.csv --budget 5"
+    )]
+    Run {
+        #[command(flatten)]
+        pipeline: PipelineFile,
+        #[command(flatten)]
+        output: OutputFile,
+        /// Run only the first N items of each top-level step
+        #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+        sample: Option<u64>,
+        /// Reuse no answers from earlier runs
+        #[arg(long)]
+        fresh: bool,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Check a pipeline, draw it and estimate its cost, but run nothing
+    #[command(after_help = "Example:\n  callsheet plan fix.yaml --mermaid")]
+    Plan {
+        #[command(flatten)]
+        pipeline: PipelineFile,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Print the graph as Mermaid
+        #[arg(long, conflicts_with = "json")]
+        mermaid: bool,
+    },
     /// Continue a run, and try its failed items again
     #[command(after_help = "Example:\n  callsheet resume --budget 10")]
     Resume {
@@ -349,6 +379,15 @@ pub struct Answer {
 }
 
 #[derive(Args)]
+pub struct PipelineFile {
+    /// The pipeline, in YAML
+    pub file: PathBuf,
+    /// Sets one of its inputs; can be repeated
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    pub input: Vec<(String, String)>,
+}
+
+#[derive(Args)]
 pub struct OutputFile {
     /// Write the rows here, as .jsonl, .json, .csv, .tsv or .xlsx, instead of to standard output
     #[arg(long, short, value_name = "FILE")]
@@ -363,7 +402,12 @@ pub struct StoredRunName {
 
 /// A value that is JSON is passed as JSON, and any other as text.
 fn parse_param(param: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = parse_pair(param)?;
+    Ok((name, serde_json::from_str(&value).unwrap_or_else(|_| value.into())))
+}
+
+fn parse_pair(pair: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
-        param.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+        pair.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use callsheet::{Approval, Command, Estimate, EventKind, Items, Lack, Report, Status, Usage, Usd};
+use callsheet::{
+    Approval, Command, Estimate, EventKind, Items, Lack, Report, Status, StepReport, Usage, Usd,
+};
 
 use super::terminal::one_line;
 
@@ -43,6 +45,19 @@ fn items(items: &Items) -> String {
     format!("{} of {} items ok{others}", count(items.ok), count(items.total))
 }
 
+/// A line for each step of a pipeline.
+pub fn steps(steps: &[StepReport]) -> Vec<String> {
+    let width = steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0);
+    let line = |step: &StepReport| {
+        let status = step.status.map(|status| status.to_string()).unwrap_or_default();
+        let says_more =
+            step.items.total > u64::from(step.status.is_some()) || step.items.reused > 0;
+        let items = if says_more { items(&step.items) } else { String::new() };
+        format!("  {:width$}  {status:7}  {items}", step.name).trim_end().to_owned()
+    };
+    steps.iter().map(line).collect()
+}
+
 /// The closing lines of a run.
 pub fn summary(report: &Report, took: Option<Duration>) -> String {
     let mut head = format!("run {} {}", report.run, report.status);
@@ -54,7 +69,7 @@ pub fn summary(report: &Report, took: Option<Duration>) -> String {
     }
     money.extend(report.budget_usd.map(|cap| format!(" · budget {}", dollars(Some(cap)))));
 
-    let mut lines = vec![head, money];
+    let mut lines: Vec<_> = [head].into_iter().chain(steps(&report.steps)).chain([money]).collect();
     lines.extend(rungs(report));
     if let Some(rows) = report.projected_items {
         lines.push(format!(
@@ -93,8 +108,12 @@ fn rungs(report: &Report) -> Option<String> {
             format!("answered by {}", report.rungs.iter().find(|rung| rung.items > 0)?.model)
         }
         _ => {
-            let each =
-                report.rungs.iter().map(|rung| format!("{} {}", rung.model, count(rung.items)));
+            let mut by_model = indexmap::IndexMap::<&str, u64>::new();
+            report
+                .rungs
+                .iter()
+                .for_each(|rung| *by_model.entry(&rung.model).or_default() += rung.items);
+            let each = by_model.iter().map(|(model, items)| format!("{model} {}", count(*items)));
             format!("items by model: {}", each.collect::<Vec<_>>().join(", "))
         }
     };
@@ -201,11 +220,14 @@ pub fn estimate(estimate: &Estimate) -> String {
 pub fn event(kind: &EventKind) -> Option<String> {
     let line = match kind {
         EventKind::SessionStarted { cli_version, model } => {
-            format!("started on {model}, by callsheet {cli_version}")
+            let on = if model.is_empty() { String::new() } else { format!(" on {model},") };
+            format!("started{on} by callsheet {cli_version}")
         }
         EventKind::StepStarted { step, total, done } => {
             format!("step {step}: {total} items, {done} done before")
         }
+        EventKind::StepSkipped { step } => format!("step {step} skipped"),
+        EventKind::RoundStarted { round } => format!("round {round}"),
         EventKind::StepFinished { step, ok, failed } => {
             format!("step {step} finished: {ok} ok, {failed} failed")
         }

@@ -100,14 +100,17 @@ fn sum_up(report: &Report, took: Option<Duration>, quiet: bool) -> ExitCode {
 }
 
 fn print_results(callsheet: &Callsheet, report: Report, json: bool) -> Result<()> {
-    match (report.command, &report.output) {
-        (Command::Map, None) if json => {
-            inspect::print_whole_report(&callsheet.open(&report.run)?, report)
-        }
+    let has_rows = match report.command {
+        Command::Run => callsheet.open(&report.run)?.has_rows(),
+        command => command == Command::Map,
+    };
+    match (has_rows, &report.output) {
+        (true, None) if json => inspect::print_whole_report(&callsheet.open(&report.run)?, report),
         _ if json => terminal::print_json(&report),
         _ if report.output_file.is_some() => Ok(()),
-        (Command::Ask, answer) => answer
+        (false, answer) => answer
             .iter()
+            .filter(|answer| answer.get() != "null")
             .try_for_each(|answer| terminal::print_line(answer.to_plain().trim_end_matches('\n'))),
         _ => terminal::print(|out| {
             callsheet.open(&report.run)?.write_records(Format::JsonLines, out)

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use callsheet::{Command, EventKind, Format, Report, Result, Status, StoredRun};
+use callsheet::{Command, EventKind, Format, Record, Report, Result, Status, StoredRun};
 
 use super::describe::{self, count, dollars};
 use super::terminal::{self, cannot_print, one_line, printable};
@@ -31,6 +31,12 @@ pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
                 },
                 |name| format!("map {}", one_line(&name.to_string_lossy(), 40)),
             );
+            let what = match run.command {
+                Command::Run => {
+                    format!("run {}", one_line(run.name.as_deref().unwrap_or_default(), 40))
+                }
+                _ => what,
+            };
             let done = format!("{}/{}", count(run.items.ok), count(run.items.total));
             [
                 run.run.clone(),
@@ -103,20 +109,8 @@ fn overview(run: &StoredRun) -> Result<String> {
     }
     if report.command == Command::Ask {
         parts.extend(report.output.as_ref().map(|answer| answer.to_plain().into_owned()));
-    } else if report.items.failed > 0 {
-        let failures = run.failures(FAILURES_SHOWN)?.into_iter();
-        let mut lines: Vec<_> = failures
-            .map(|record| {
-                format!(
-                    "item {} failed: {}",
-                    record.index,
-                    one_line(&record.error.unwrap_or_default(), 300)
-                )
-            })
-            .collect();
-        let more = report.items.failed.saturating_sub(lines.len() as u64);
-        lines.extend((more > 0).then(|| format!("and {} more, which --rows shows", count(more))));
-        parts.push(lines.join("\n"));
+    } else {
+        parts.extend(failures(run, &report)?);
     }
     let says_enough = matches!(report.status, Status::Running | Status::Waiting);
     parts.extend(describe::trouble(&report, true).filter(|_| !says_enough));
@@ -127,9 +121,37 @@ fn overview(run: &StoredRun) -> Result<String> {
     Ok(parts.join("\n\n"))
 }
 
+fn failures(run: &StoredRun, report: &Report) -> Result<Vec<String>> {
+    let mut parts = Vec::new();
+    for (name, records) in
+        run.failures_by_step(FAILURES_SHOWN)?.into_iter().filter(|(_, all)| !all.is_empty())
+    {
+        let step = report.steps.iter().find(|step| step.name == name);
+        let lead = step.map(|_| format!("{name}: ")).unwrap_or_default();
+        let more = step
+            .map_or(report.items, |step| step.items)
+            .failed
+            .saturating_sub(records.len() as u64);
+        let line = |record: Record| {
+            format!(
+                "{lead}item {} failed: {}",
+                record.index,
+                one_line(&record.error.unwrap_or_default(), 300)
+            )
+        };
+        let mut lines: Vec<_> = records.into_iter().map(line).collect();
+        let where_to_look = if step.is_some() { "`logs`" } else { "--rows" };
+        lines.extend(
+            (more > 0).then(|| format!("and {} more, which {where_to_look} shows", count(more))),
+        );
+        parts.push(lines.join("\n"));
+    }
+    Ok(parts)
+}
+
 pub fn logs(run: &StoredRun, as_json: bool) -> Result<ExitCode> {
     // People know an agent by its row.
-    let mut rows: HashMap<String, u64> = HashMap::new();
+    let mut rows: HashMap<String, String> = HashMap::new();
     terminal::print(|out| {
         run.each_event(|event| {
             if as_json {
@@ -137,12 +159,19 @@ pub fn logs(run: &StoredRun, as_json: bool) -> Result<ExitCode> {
             }
             let agent = event.agent.unwrap_or_default();
             let child = agent.find('.').map_or(String::new(), |dot| agent[dot..].to_owned());
-            let row = match event.kind {
-                EventKind::AgentStarted { index, .. } => Some(*rows.entry(agent).or_insert(index)),
-                EventKind::AgentFinished { index, .. } => rows.remove(&agent).or(Some(index)),
-                _ => rows.get(&agent).copied(),
+            let name = |step: &Option<String>, index| {
+                format!("{} {index}{child}", step.as_deref().unwrap_or("item"))
             };
-            let who = row.map_or("run".into(), |row| format!("item {row}{child}"));
+            let who = match &event.kind {
+                EventKind::AgentStarted { step, index, .. } => {
+                    Some(rows.entry(agent).or_insert(name(step, index)).clone())
+                }
+                EventKind::AgentFinished { step, index, .. } => {
+                    rows.remove(&agent).or(Some(name(step, index)))
+                }
+                _ => rows.get(&agent).cloned(),
+            };
+            let who = who.unwrap_or("run".into());
             let at = humantime::format_rfc3339_seconds(moment(event.at_ms.unwrap_or(0)));
             let (seq, what) =
                 (event.seq.unwrap_or(0), describe::event(&event.kind).unwrap_or_default());

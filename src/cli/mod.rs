@@ -47,6 +47,12 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
         Command::Map(map) => {
             context.run(map.flags.quiet, async |callsheet| start::map(callsheet, map).await)
         }
+        Command::Run { pipeline, output, sample, fresh, flags } => context
+            .run(flags.quiet, async |callsheet| {
+                start::run(callsheet, pipeline, output, (sample, fresh), flags).await
+            }),
+        Command::Plan { pipeline, json, mermaid } => context
+            .run(false, async |callsheet| start::plan(callsheet, pipeline, json, mermaid).await),
         Command::Resume { run, output, flags, detached } => context
             .run(flags.quiet, async |callsheet| {
                 start::resume(callsheet, run, output, flags, detached).await

@@ -4,11 +4,11 @@ use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use callsheet::{Command, Events, Notice, Progress, Run};
+use callsheet::{Command, Events, Notice, Progress, Run, StepStatus};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{Interval, MissedTickBehavior, interval_at};
 
-use super::describe::{count, dollars, duration};
+use super::describe::{self, count, dollars, duration};
 use super::screen::Screen;
 use super::terminal::{self, one_line, tell};
 use super::tree::Tree;
@@ -20,6 +20,7 @@ const NOTABLE_BYTES: u64 = 10 << 20;
 
 /// How many agents the live tree shows.
 const TREE_LINES: usize = 12;
+const STEP_LINES: usize = 10;
 
 pub struct Meter {
     /// `None` if nothing is to be shown.
@@ -64,28 +65,40 @@ impl Meter {
         timer.tick().await;
         let progress = run.progress();
         let mut line = match run.command() {
-            Command::Ask => describe_one(&progress, self.began.elapsed()),
+            Command::Ask | Command::Run => describe_one(&progress, self.began.elapsed()),
             _ => describe_rows(&progress, self.earlier, self.began.elapsed()),
         };
         if !progress.approvals.is_empty() {
             line += &format!(" · waiting for approval: {}", progress.approvals.len());
         }
         line.extend(progress.trouble.map(|why| format!(" · retrying: {}", one_line(&why, 120))));
-        let Some(screen) = &self.screen else { return tell(line) };
+        // Steps that have ended make way for those that have not.
+        let mut steps = progress.steps;
+        while steps.len() > STEP_LINES {
+            let ended = steps.iter().position(|step| {
+                !matches!(step.status, Some(StepStatus::Started | StepStatus::Pending))
+            });
+            steps.remove(ended.unwrap_or(steps.len() - 1));
+        }
+        let steps = describe::steps(&steps);
+        let Some(screen) = &self.screen else {
+            return tell([vec![line], steps].concat().join("\n"));
+        };
 
         let tree = self.tree.lock().map(|tree| tree.lines(TREE_LINES)).unwrap_or_default();
         screen.draw(|lines| {
             if self.shares_the_screen && tree.is_empty() {
                 return *lines = None;
             }
-            let template = if self.has_rows {
+            let template = if run.command() == Command::Map {
                 "{bar:20} {wide_msg}\n{prefix}"
             } else {
                 "{spinner} {wide_msg}\n{prefix}"
             };
             let lines = lines.get_or_insert_with(|| bar(Some(progress.items.total), template));
             let width = terminal::width().saturating_sub(2);
-            let tree: Vec<String> = tree.iter().map(|line| terminal::cut_to(line, width)).collect();
+            let tree: Vec<String> =
+                steps.iter().chain(&tree).map(|line| terminal::cut_to(line, width)).collect();
             lines.set_prefix(tree.join("\n"));
             lines.set_position(progress.items.ok + progress.items.failed);
             lines.set_message(line);

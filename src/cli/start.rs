@@ -1,4 +1,4 @@
-//! `ask`, `map`, `resume` and `fork`: from flags to a run.
+//! `ask`, `map`, `run`, `plan`, `resume` and `fork`: from flags to a run.
 
 use std::io::{IsTerminal, Read};
 use std::process::ExitCode;
@@ -8,9 +8,9 @@ use callsheet::{
 };
 
 use super::approval::Keyboard;
-use super::args::{Ask, Map, OutputFile, RunFlags, StepFlags};
+use super::args::{Ask, Map, OutputFile, PipelineFile, RunFlags, StepFlags};
 use super::follow::follow;
-use super::{background, describe, terminal};
+use super::{background, describe, plan, terminal};
 
 /// As for a row of a file.
 const MAX_PIPED_BYTES: u64 = 16 << 20;
@@ -44,6 +44,39 @@ pub async fn map(callsheet: &Callsheet, map: Map) -> Result<ExitCode> {
         terminal::print_line(describe::estimate(&estimate))
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub async fn run(
+    callsheet: &Callsheet,
+    file: PipelineFile,
+    output: OutputFile,
+    (sample, fresh): (Option<u64>, bool),
+    flags: RunFlags,
+) -> Result<ExitCode> {
+    let pipeline = read(file)?.options(RunOptions { fresh, ..options(&flags, output) });
+    follow(callsheet, callsheet.run(sample.into_iter().fold(pipeline, Pipeline::sample)), &flags)
+        .await
+}
+
+pub async fn plan(
+    callsheet: &Callsheet,
+    file: PipelineFile,
+    json: bool,
+    mermaid: bool,
+) -> Result<ExitCode> {
+    let estimate = callsheet.estimate(read(file)?).await?;
+    match (json, mermaid) {
+        (true, _) => terminal::print_json(&estimate),
+        (_, true) => terminal::print_line(plan::mermaid(&estimate)),
+        _ => terminal::print_line(plan::text(&estimate)),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn read(PipelineFile { file, input }: PipelineFile) -> Result<Pipeline> {
+    Ok(input
+        .into_iter()
+        .fold(Pipeline::from_file(file)?, |pipeline, (name, value)| pipeline.input(name, value)))
 }
 
 pub async fn resume(

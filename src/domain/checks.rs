@@ -3,14 +3,11 @@
 use minijinja::Environment;
 use serde::{Deserialize, Serialize};
 
-use super::command::CommandTemplate;
-use super::template::{self, Names};
+use super::template::{self, CommandTemplate, Names, as_value};
 use super::text::{Json, Text, abridge, words};
 use crate::error::{Error, Result};
 
-const NAMES: [&str; 3] = ["output", "item", "index"];
-
-/// What an answer must pass. Each can use `output`, `item` and `index`.
+/// What an answer must pass. Each can use `output`, and what the prompt can.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -48,11 +45,15 @@ pub struct Checks {
 struct Compiled {
     check: Check,
     command: Option<CommandTemplate>,
-    /// The names of its templates.
-    parts: Vec<String>,
-    /// The names and fields that those use.
+    name: String,
+    /// The names and fields that it uses.
     paths: Vec<String>,
-    uses_the_row: bool,
+}
+
+impl Compiled {
+    fn uses_more_than_the_answer(&self) -> bool {
+        self.paths.iter().any(|path| template::head(path) != "output")
+    }
 }
 
 /// What it takes to make one check.
@@ -66,41 +67,33 @@ impl Checks {
     pub fn new(checks: &[Check]) -> Result<Self> {
         let (mut templates, mut all) = (template::environment(), Vec::new());
         for (at, check) in checks.iter().enumerate() {
-            let command = if let Check::Run(command) = check {
-                Some(CommandTemplate::new(command)?)
-            } else {
-                None
+            let name = format!("check {}", at + 1);
+            let (command, paths) = match check {
+                Check::Expect(test) => {
+                    (None, template::add(&mut templates, &name, &template::as_test(test))?)
+                }
+                Check::Judge { criteria, .. } => {
+                    (None, template::add(&mut templates, &name, criteria)?)
+                }
+                Check::Run(command) => {
+                    let command = CommandTemplate::new(command)?;
+                    let paths = command.paths(&name)?;
+                    (Some(command), paths)
+                }
             };
-            let sources = match check {
-                Check::Expect(test) => vec![format!("{{{{ true if ({test}) else false }}}}")],
-                Check::Judge { criteria, .. } => vec![criteria.clone()],
-                Check::Run(_) => command.iter().flat_map(|it| it.placeholders.clone()).collect(),
-            };
-            let (mut parts, mut paths) = (Vec::new(), Vec::new());
-            for source in sources {
-                let value = command.as_ref().map(|_| format!(", value {}", parts.len() + 1));
-                parts.push(format!("check {}{}", at + 1, value.unwrap_or_default()));
-                paths.extend(template::add(
-                    &mut templates,
-                    &parts[parts.len() - 1],
-                    &source,
-                    &NAMES,
-                )?);
-            }
-            let uses_the_row = paths.iter().any(|path| path.starts_with("item") || path == "index");
-            all.push(Compiled { check: check.clone(), command, parts, paths, uses_the_row });
+            all.push(Compiled { check: check.clone(), command, name, paths });
         }
-        let checks = Self { templates, all };
-        // Filters and tests are looked up only as they are used.
+        // Jinja's tests are looked up only as they are used.
         let nothing = Json::of(&serde_json::Map::new());
-        let names = Names { output: &nothing, item: Some(&nothing), index: 0 };
-        let tries = checks
-            .all
-            .iter()
-            .flat_map(|one| &one.parts)
-            .map(|part| names.fill(&checks.templates, part));
+        let names = with_output(&Names::default().with_row(None, &nothing, 0)?, &nothing)?;
+        let tries = all.iter().map(|one| names.render(&templates, &one.name));
         let misspelt = tries.filter_map(Result::err).find(is_misspelt);
-        misspelt.map_or(Ok(checks), Err)
+        misspelt.map_or(Ok(Self { templates, all }), Err)
+    }
+
+    /// What each is called, and the names that it uses.
+    pub fn paths(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.all.iter().map(|one| (one.name.as_str(), one.paths.as_slice()))
     }
 
     /// The fields that they name as `of.FIELD`.
@@ -108,44 +101,59 @@ impl Checks {
         template::fields(self.all.iter().flat_map(|one| &one.paths), of)
     }
 
-    pub fn use_the_row(&self) -> bool {
-        self.all.iter().any(|one| one.uses_the_row)
+    /// What they use of `names`, if anything.
+    pub fn snapshot(&self, names: &Names) -> Option<Json> {
+        let paths = self.all.iter().flat_map(|one| &one.paths);
+        self.all.iter().any(Compiled::uses_more_than_the_answer).then(|| names.snapshot(paths))
     }
 
     /// Whether an answer that passed in an earlier run has to pass this check again.
     pub fn may_have_changed(&self, at: usize) -> bool {
-        self.all.get(at).is_some_and(|one| one.uses_the_row || one.command.is_some())
+        self.all.get(at).is_some_and(|one| one.uses_more_than_the_answer() || one.command.is_some())
     }
 
     pub fn any_may_have_changed(&self) -> bool {
         (0..self.all.len()).any(|at| self.may_have_changed(at))
     }
 
+    /// Those that are commands, ready to run.
+    pub fn commands(&self, names: &Names, output: &Json) -> Result<Vec<String>> {
+        let names = with_output(names, output)?;
+        self.all
+            .iter()
+            .filter_map(|one| Some(one.command.as_ref()?.fill(&one.name, &names)))
+            .collect()
+    }
+
     /// `None` past the last.
-    pub fn step(&self, at: usize, names: &Names<'_>) -> Option<Step> {
-        let Compiled { check, command, parts, .. } = self.all.get(at)?;
-        let fill = |part: &String| names.fill(&self.templates, part);
-        let step = match (check, command) {
-            (Check::Expect(test), _) => Ok(Step::Found(match fill(&parts[0]) {
-                Ok(truth) if truth == "true" => Finding::Passed,
-                Ok(_) => Finding::Failed(format!("`{test}` is not true of it")),
-                Err(error) if is_misspelt(&error) => Finding::Broken(error.message().to_owned()),
-                Err(error) => Finding::Failed(format!(
+    pub fn step(&self, at: usize, names: &Names, output: &Json) -> Option<Step> {
+        let Compiled { check, command, name, .. } = self.all.get(at)?;
+        let filled = with_output(names, output).and_then(|names| match command {
+            Some(command) => command.fill(name, &names),
+            None => names.render(&self.templates, name),
+        });
+        Some(match (check, filled) {
+            (Check::Expect(_), Ok(truth)) if truth == "true" => Step::Found(Finding::Passed),
+            (Check::Expect(test), Ok(_)) => {
+                Step::Found(Finding::Failed(format!("`{test}` is not true of it")))
+            }
+            (Check::Expect(test), Err(error)) if !is_misspelt(&error) => {
+                Step::Found(Finding::Failed(format!(
                     "`{test}` cannot be worked out for it: {}",
                     error.message()
-                )),
-            })),
-            (Check::Judge { model, .. }, _) => {
-                fill(&parts[0]).map(|criteria| Step::Judge { model: model.clone(), criteria })
+                )))
             }
-            (Check::Run(_), command) => {
-                let command = command.as_ref()?;
-                let values = parts.iter().map(fill);
-                values.collect::<Result<Vec<_>>>().map(|values| Step::Run(command.with(&values)))
+            (Check::Judge { model, .. }, Ok(criteria)) => {
+                Step::Judge { model: model.clone(), criteria }
             }
-        };
-        Some(step.unwrap_or_else(|error| Step::Found(Finding::Broken(error.message().to_owned()))))
+            (Check::Run(_), Ok(command)) => Step::Run(command),
+            (_, Err(error)) => Step::Found(Finding::Broken(error.message().to_owned())),
+        })
     }
+}
+
+fn with_output(names: &Names, output: &Json) -> Result<Names> {
+    Ok(names.with("output", as_value(output)?))
 }
 
 fn is_misspelt(error: &Error) -> bool {

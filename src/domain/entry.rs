@@ -8,6 +8,7 @@ use super::ids::{AgentId, Seq};
 use super::plan::Plan;
 use super::report::Verdict;
 use super::tally::Tally;
+use super::text::Json;
 use super::{agent, flow};
 use crate::engine::Timestamp;
 
@@ -28,6 +29,18 @@ pub enum Fact {
     Planned(Arc<Plan>),
     Flow(flow::Msg),
     Agent(agent::Msg),
+    /// Some items of a step that is listed as it opens, each with its hash. The first of a listing
+    /// replace those of any earlier one.
+    Rows {
+        step: usize,
+        from: u64,
+        rows: Vec<(String, Json)>,
+    },
+    /// That listing is whole.
+    Listed {
+        step: usize,
+        digest: u64,
+    },
     /// What came before is another run's history, and these are the new run's own options.
     Forked(flow::Options),
     /// A sitting ended in good order.

@@ -18,6 +18,7 @@ use super::plan::Plan;
 use super::report::{ItemStatus, Report};
 use super::routing::Verdict;
 use super::text::{Json, Text, abridge};
+use super::wiring::Work;
 
 /// Something that happened in a run.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,10 +70,16 @@ pub enum EventKind {
     SessionStarted { cli_version: String, model: String },
     /// A step began, with `done` items finished in earlier sittings.
     StepStarted { step: String, total: u64, done: u64 },
+    /// A step's `when` was false.
+    StepSkipped { step: String },
+    /// An item of a step with `repeat` began a round after its first.
+    RoundStarted { round: u32 },
     /// Every item of a step has an outcome.
     StepFinished { step: String, ok: u64, failed: u64 },
     /// An agent took up a row, or a child a task. `kind` and `description` are a new child's.
     AgentStarted {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        step: Option<String>,
         index: u64,
         resumed: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +93,8 @@ pub enum EventKind {
     AgentProgress { activity: &'static str, tool: Option<String>, tokens: u64 },
     /// An agent let go of its row, or a child of its task.
     AgentFinished {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        step: Option<String>,
         index: u64,
         status: ItemStatus,
         output: Option<Json>,
@@ -155,13 +164,24 @@ impl RunEvent {
         report: impl FnOnce(&Ending) -> Report,
     ) -> impl Iterator<Item = Self> {
         let kinds = match &entry.fact {
-            Fact::Planned(_) | Fact::Forked(_) => Vec::new(),
+            Fact::Planned(_) | Fact::Forked(_) | Fact::Rows { .. } | Fact::Listed { .. } => {
+                Vec::new()
+            }
             Fact::Flow(msg) => vec![of_flow(plan, msg)],
             Fact::Agent(msg) => of_agent(entry.agent.as_ref(), msg),
             Fact::Ended(ending) => vec![Some(EventKind::Result { report: report(ending).into() })],
         };
         debug_assert!(kinds.len() as u64 <= entry.fact.width());
-        kinds.into_iter().zip(entry.seq..).filter_map(move |(kind, seq)| {
+        kinds.into_iter().zip(entry.seq..).filter_map(move |(mut kind, seq)| {
+            if let Some(
+                EventKind::AgentStarted { step, .. } | EventKind::AgentFinished { step, .. },
+            ) = &mut kind
+            {
+                let at = entry.agent.as_ref().and_then(AgentId::step);
+                *step = at
+                    .filter(|&at| plan.is_a_pipeline() && at < plan.steps.len())
+                    .map(|at| plan.path_of(at));
+            }
             let agent = entry.agent.as_ref().map(|agent| match (&entry.fact, &kind) {
                 (
                     Fact::Agent(agent::Msg::ChildEnded(news)),
@@ -176,8 +196,12 @@ impl RunEvent {
 }
 
 fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
-    let name = |step: &usize| Some(plan.steps.get(*step)?.name.clone());
+    let is_seen = |step: &usize| {
+        plan.steps.get(*step).is_some_and(|it| !matches!(it.wiring.work, Work::Value(_)))
+    };
+    let name = |step: &usize| is_seen(step).then(|| plan.path_of(*step));
     let finished = |index, status, outcome: Option<&Outcome>, reused| EventKind::AgentFinished {
+        step: None,
         index,
         status,
         output: outcome.and_then(Outcome::output).cloned(),
@@ -186,13 +210,33 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
     };
     Some(match msg {
         flow::Msg::Began(_) => {
-            let names: Vec<&str> = plan.steps.first()?.ladder.iter().map(|m| &*m.name).collect();
+            let models = plan.steps.iter().flat_map(|step| &step.ladder);
+            let names: Vec<&str> = models
+                .map(|model| &*model.name)
+                .collect::<indexmap::IndexSet<_>>()
+                .into_iter()
+                .collect();
             EventKind::SessionStarted { cli_version: plan.version.clone(), model: names.join(",") }
         }
-        flow::Msg::Opened { step, total, done } => {
+        flow::Msg::Opened { step, scope: 0, total, done, .. } => {
             EventKind::StepStarted { step: name(step)?, total: *total, done: *done }
         }
-        flow::Msg::Closed { step, ok, failed } => {
+        flow::Msg::Skipped(at) => EventKind::StepSkipped { step: name(&at.step)? },
+        flow::Msg::Entered { item, round: 1, .. } => EventKind::AgentStarted {
+            step: None,
+            index: item.index,
+            resumed: false,
+            parent: None,
+            kind: None,
+            description: None,
+        },
+        flow::Msg::Entered { round, .. } => EventKind::RoundStarted { round: *round },
+        flow::Msg::Finished { item, origin, .. }
+            if *origin == flow::Origin::EarlierSitting || !is_seen(&item.step) =>
+        {
+            return None;
+        }
+        flow::Msg::Closed { step, scope: 0, ok, failed, .. } => {
             EventKind::StepFinished { step: name(step)?, ok: *ok, failed: *failed }
         }
         flow::Msg::Finished { item, outcome, reused, .. } => {
@@ -208,6 +252,8 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
             note: decision.note.clone(),
         },
         flow::Msg::Searched { .. }
+        | flow::Msg::Opened { .. }
+        | flow::Msg::Closed { .. }
         | flow::Msg::ConcurrencyChanged(_)
         | flow::Msg::Halted(_)
         | flow::Msg::Held { .. }
@@ -220,6 +266,7 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
 /// A `None` leaves its sequence number unused.
 fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>> {
     let started = |index: &u64, resumed, brief: Option<&Brief>| EventKind::AgentStarted {
+        step: None,
         index: *index,
         resumed,
         parent: agent.and_then(AgentId::parent).map(str::to_owned),
@@ -269,6 +316,7 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
             EventKind::Checked { passed: false, reason: reason.clone() }
         }
         agent::Msg::Classify
+        | agent::Msg::Ran { .. }
         | agent::Msg::SessionIs { .. }
         | agent::Msg::Checked { .. }
         | agent::Msg::Reserved { .. }
@@ -335,6 +383,7 @@ fn of_news(news: &News) -> Vec<Option<EventKind>> {
         (false, None) => ItemStatus::Pending,
     };
     let finished = EventKind::AgentFinished {
+        step: None,
         index: news.index,
         status,
         output: (status == ItemStatus::Ok).then(|| news.text.to_json()),

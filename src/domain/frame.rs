@@ -56,7 +56,13 @@ impl Frame {
         Self::new(plan, None, None, &names, Digest::default())
     }
 
-    fn new(plan: &Arc<Plan>, group: Option<usize>, outer: Option<Arc<Steps>>, names: &Names, identity: Digest) -> Self {
+    fn new(
+        plan: &Arc<Plan>,
+        group: Option<usize>,
+        outer: Option<Arc<Steps>>,
+        names: &Names,
+        identity: Digest,
+    ) -> Self {
         let steps = Arc::new(Steps { plan: plan.clone(), group, outer, ended: Mutex::default() });
         Self { names: names.with("steps", Value::from_dyn_object(steps.clone())), steps, identity }
     }
@@ -67,7 +73,11 @@ impl Frame {
     }
 
     pub fn set_result(&self, step: usize, result: StepResult) {
-        self.steps.ended.lock().unwrap_or_else(PoisonError::into_inner).insert(step, Arc::new(result));
+        self.steps
+            .ended
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(step, Arc::new(result));
     }
 
     pub fn result(&self, step: usize) -> Option<Arc<StepResult>> {
@@ -86,13 +96,29 @@ impl Frame {
 
     /// The hash of all that goes into one item, and what it is told. `files` is a hash of those
     /// that it says it depends on.
-    pub fn identify(&self, job: &Job, names: &Names, item: &Json, files: &str) -> Result<(String, Rendered)> {
+    pub fn identify(
+        &self,
+        job: &Job,
+        names: &Names,
+        item: &Json,
+        files: &str,
+    ) -> Result<(String, Rendered)> {
         let (step, rendered) = (&job.step, job.prompts.render(names)?);
         let own = match &step.wiring.work {
-            Work::Value(written) => Json::of(&names.evaluate("the output", written)?).get().to_owned(),
+            Work::Value(written) => {
+                Json::of(&names.evaluate("the output", written)?).get().to_owned()
+            }
             Work::Group(group) => {
-                let given = group.inputs.as_ref().map(|it| names.evaluate("`with`", &it.given.clone().into()));
-                format!("{} {} {}", item.get(), self.digests(&group.reads), Json::of(&given.transpose()?).get())
+                let given = group
+                    .inputs
+                    .as_ref()
+                    .map(|it| names.evaluate("`with`", &it.given.clone().into()));
+                format!(
+                    "{} {} {}",
+                    item.get(),
+                    self.digests(&group.reads),
+                    Json::of(&given.transpose()?).get()
+                )
             }
             _ => rendered.input_hash(),
         };
@@ -107,7 +133,9 @@ impl Frame {
     /// has changed, even if its own words have not. Under `for_each`, an item stands by itself.
     pub fn influence(&self, job: &Job) -> String {
         let step = &job.step;
-        let is_all_in_its_words = step.wiring.work == Work::Agent && step.tools.is_empty() && !step.has_an_outside_agent();
+        let is_all_in_its_words = step.wiring.work == Work::Agent
+            && step.tools.is_empty()
+            && !step.has_an_outside_agent();
         match step.wiring.for_each.is_some() || step.reuse_key.is_some() || is_all_in_its_words {
             true => String::new(),
             false => self.digests(&step.wiring.needs),
@@ -115,7 +143,11 @@ impl Frame {
     }
 
     fn digests(&self, steps: &[usize]) -> String {
-        steps.iter().filter_map(|&step| self.result(step)).map(|result| format!("{} ", result.digest)).collect()
+        steps
+            .iter()
+            .filter_map(|&step| self.result(step))
+            .map(|result| format!("{} ", result.digest))
+            .collect()
     }
 }
 
@@ -133,7 +165,8 @@ impl Object for Steps {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let name = key.as_str()?;
         let named = |steps: &Arc<Self>| {
-            let step = self.plan.members(steps.group).find(|&step| self.plan.steps[step].name == name)?;
+            let step =
+                self.plan.members(steps.group).find(|&step| self.plan.steps[step].name == name)?;
             steps.own(step)
         };
         self.and_outer().find_map(named).map(Value::from_dyn_object)
@@ -152,8 +185,11 @@ impl StepResult {
         }
         let mut answers = Vec::new();
         (self.records)(&mut |record| {
-            let answer = record.output.filter(|_| record.status == ItemStatus::Ok || !self.has_rows);
-            answer.iter().try_for_each(|answer| plain_value(answer).map(|value| answers.push(value)))
+            let answer =
+                record.output.filter(|_| record.status == ItemStatus::Ok || !self.has_rows);
+            answer
+                .iter()
+                .try_for_each(|answer| plain_value(answer).map(|value| answers.push(value)))
         })?;
         let output = match self.has_rows && self.status != StepStatus::Skipped {
             true => answers.into(),
@@ -182,7 +218,9 @@ impl StepResult {
             "stderr" => Value::from(Serde(self.telling_record()?.and_then(|it| it.stderr))),
             "rows" => {
                 let mut rows = Vec::new();
-                (self.records)(&mut |record| plain_value(&Json::of(&record)).map(|row| rows.push(row)))?;
+                (self.records)(&mut |record| {
+                    plain_value(&Json::of(&record)).map(|row| rows.push(row))
+                })?;
                 rows.into()
             }
             _ => return Ok(None),
@@ -196,7 +234,9 @@ fn plain_value(json: &Json) -> Result<Value> {
 
 impl Object for StepResult {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let unreadable = |error: Error| minijinja::Error::new(ErrorKind::InvalidOperation, error.message().to_owned());
+        let unreadable = |error: Error| {
+            minijinja::Error::new(ErrorKind::InvalidOperation, error.message().to_owned())
+        };
         self.field(key.as_str()?).unwrap_or_else(|error| Some(unreadable(error).into()))
     }
 

@@ -23,6 +23,12 @@ impl AgentId {
         self.0.split_once('-')?.0.parse().ok()
     }
 
+    /// The input hash and the occurrence of an item's id.
+    pub fn input(&self) -> Option<(&str, u64)> {
+        let (hash, occurrence) = self.0.split_once('-')?.1.split_once('-')?;
+        Some((hash, occurrence.parse().ok()?))
+    }
+
     pub fn child(&self, name: ChildName) -> Self {
         format!("{self}.{name}").as_str().into()
     }
@@ -79,6 +85,8 @@ impl fmt::Display for ChildName {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub step: usize,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub scope: u64,
     /// Where its row stands in the input, and so in the output.
     pub index: u64,
     pub agent: AgentId,

@@ -5,13 +5,13 @@
 
 pub mod agent;
 pub mod checks;
-pub mod command;
 pub mod conversation;
 pub mod delegation;
 pub mod entry;
 pub mod event;
 pub mod fault;
 pub mod flow;
+pub mod frame;
 pub mod ids;
 pub mod ledger;
 pub mod memory;
@@ -31,6 +31,12 @@ pub mod template;
 pub mod text;
 pub mod tooling;
 pub mod tree;
+pub mod wiring;
 
 #[cfg(test)]
 mod simulation;
+
+/// For fields that are stored only when they say something.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -2,6 +2,7 @@
 //! It holds the names of keys, never keys.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use super::outside::Program;
 use super::routing::RouterRules;
 use super::session::DispatchRules;
 use super::tooling::{Effect, FetchRules, SandboxRules, ToolLimits};
+use super::wiring::Wiring;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -54,6 +56,60 @@ pub struct Plan {
     pub settings_file: Option<SettingsFile>,
     /// Those it is first started with. They are here so that no run exists without its budget.
     pub options: Option<Options>,
+    /// A pipeline's.
+    pub name: Option<String>,
+    #[serde(default)]
+    pub inputs: Map<String, Value>,
+    /// The most items of a top-level step that are run.
+    pub sample: Option<u64>,
+    /// The branch that merges land on.
+    pub onto: Option<String>,
+    /// The pipeline's file, if it has MCP servers. The digest is of those alone.
+    pub pipeline_file: Option<SettingsFile>,
+}
+
+impl Plan {
+    pub fn is_a_pipeline(&self) -> bool {
+        self.command == Command::Run
+    }
+
+    /// The steps of a group, or of the top level.
+    pub fn members(&self, group: Option<usize>) -> Range<usize> {
+        match group {
+            None => 0..self.steps.partition_point(|step| step.wiring.group.is_none()),
+            Some(group) => {
+                self.steps[group].wiring.as_group().map_or(0..0, |it| it.members.clone())
+            }
+        }
+    }
+
+    /// The step whose result is the run's.
+    pub fn last_step(&self) -> usize {
+        self.members(None).end.saturating_sub(1)
+    }
+
+    /// `step`, and each group that it is in, from the inside out.
+    pub fn and_its_groups(&self, step: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(step), |&step| self.steps[step].wiring.group)
+    }
+
+    /// Whether its group stands for it.
+    pub fn is_wrapped(&self, step: usize) -> bool {
+        let group = self.steps[step].wiring.group;
+        group.and_then(|group| self.steps[group].wiring.as_group()).is_some_and(|it| it.is_wrapper)
+    }
+
+    /// What users call the step: `group.step`.
+    pub fn path_of(&self, step: usize) -> String {
+        let named = self.and_its_groups(step).filter(|&step| !self.is_wrapped(step));
+        let mut names: Vec<&str> = named.map(|step| self.steps[step].name.as_str()).collect();
+        names.reverse();
+        names.join(".")
+    }
+
+    pub fn has_worktrees(&self) -> bool {
+        self.steps.iter().any(|step| step.wiring.in_worktree)
+    }
 }
 
 /// The named session that a run continues.
@@ -81,6 +137,8 @@ pub enum Command {
     Ask,
     /// One agent per row.
     Map,
+    /// A pipeline of steps.
+    Run,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,7 +151,7 @@ pub struct StepPlan {
     pub prompt: String,
     /// A template.
     pub system: Option<String>,
-    /// From cheap to strong. Never empty.
+    /// From cheap to strong. Empty unless its items are models' work.
     pub ladder: Vec<Model>,
     /// Those that judges and children may use besides.
     #[serde(default)]
@@ -114,9 +172,29 @@ pub struct StepPlan {
     /// A hash of all that shapes an answer besides the item's own prompt. `None` if answers of
     /// this step must not be reused.
     pub reuse_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Wiring::is_default")]
+    pub wiring: Wiring,
 }
 
 impl StepPlan {
+    /// Whether it is done once for each of several items.
+    pub fn has_items(&self) -> bool {
+        self.table.is_some() || self.wiring.for_each.is_some()
+    }
+
+    /// Whether its result is a list of rows, and not one answer.
+    pub fn has_rows(&self) -> bool {
+        self.has_items() || self.wiring.flatten.is_some()
+    }
+
+    /// The JSON Schema of one row's answer.
+    pub fn row_schema(&self) -> Option<&Value> {
+        match &self.wiring.flatten {
+            Some(field) => self.schema.as_ref()?["properties"][field].get("items"),
+            None => self.schema.as_ref(),
+        }
+    }
+
     /// Every model that it may call, the ladder first.
     pub fn models(&self) -> impl Iterator<Item = &Model> {
         self.ladder.iter().chain(&self.other_models)

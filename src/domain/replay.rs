@@ -67,8 +67,10 @@ impl Replay {
 
     pub fn add(&mut self, mut entry: Entry) -> Result<()> {
         let mut matches = true;
-        if let Fact::Flow(flow::Msg::Finished { item, outcome, reused: false, .. }) =
+        if let Fact::Flow(flow::Msg::Finished { item, outcome, reused: false, origin }) =
             &mut entry.fact
+            && *origin == flow::Origin::Here
+            && self.jobs.get(item.step).is_none_or(|job| job.step.wiring.has_agents())
         {
             // The fingerprint must come from the folded conversation, not from its record.
             match self.ending_of(&item.agent) {
@@ -100,7 +102,7 @@ impl Replay {
         }
         self.tally.add(&entry);
         match (&entry.fact, &entry.agent) {
-            (Fact::Planned(_) | Fact::Forked(_), _) => {}
+            (Fact::Planned(_) | Fact::Forked(_) | Fact::Rows { .. } | Fact::Listed { .. }, _) => {}
             (Fact::Flow(msg), _) => drop(self.flow.reduce(entry.at, msg.clone())),
             (Fact::Ended(ending), _) => matches = ending.fingerprint == self.tally.fingerprint(),
             (Fact::Agent(msg), Some(id)) => {

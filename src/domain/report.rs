@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::agent::{Lack, Purpose};
+use super::agent::{Lack, Outcome, Purpose};
 use super::checks::Check;
 use super::money::{Usage, Usd};
 use super::permissions::Approval;
@@ -14,7 +14,9 @@ use super::plan::{Command, Plan, StepPlan};
 use super::routing::Role;
 use super::tally::{Spend, StepTally, Tally};
 use super::text::Json;
+use super::wiring::Work;
 use crate::engine::Timestamp;
+use crate::error::Result;
 
 /// Where a run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +99,12 @@ pub struct Report {
     pub usage: Usage,
     /// Items and what became of them.
     pub items: Items,
+    /// A pipeline's steps, each before those that are in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepReport>,
+    /// A pipeline's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Reserved for calls whose cost never became known. It counts against the budget.
     pub unconfirmed_usd: f64,
     /// The cap on the whole run.
@@ -109,7 +117,7 @@ pub struct Report {
     pub lacks: Option<Lack>,
     /// Calls that wait for `approve` or `deny`, oldest first.
     pub approvals: Vec<Approval>,
-    /// Git branches that hold children's work which has not landed.
+    /// Git branches that hold work which has not landed.
     pub branches: Vec<String>,
     /// The cost by step and model.
     pub costs: Vec<Cost>,
@@ -133,6 +141,59 @@ pub struct Report {
     pub output_file: Option<PathBuf>,
     /// When it was first started, in milliseconds since the Unix epoch.
     pub started_at_ms: u64,
+}
+
+/// Where a step stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StepStatus {
+    /// It has not begun, or a step that it needs has failed.
+    #[default]
+    Pending,
+    /// It has begun, and not ended.
+    Started,
+    /// Every item succeeded.
+    Ok,
+    /// Some item failed, or it could not be listed or saved.
+    Failed,
+    /// Its `when` was false.
+    Skipped,
+}
+
+impl fmt::Display for StepStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&Json::of(self).to_plain())
+    }
+}
+
+/// One step of a pipeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its name, or `group.step`.
+    pub name: String,
+    /// `None` in a group, where it stands differently for each item.
+    pub status: Option<StepStatus>,
+    /// In a group, only those that have finished.
+    pub items: Items,
+}
+
+impl StepReport {
+    pub(crate) fn all(plan: &Plan, tally: &Tally) -> Vec<Self> {
+        let mut ahead: Vec<usize> =
+            plan.members(None).filter(|_| plan.is_a_pipeline()).rev().collect();
+        let mut all = Vec::new();
+        while let Some((at, step)) = ahead.pop().and_then(|at| Some((at, tally.steps.get(at)?))) {
+            ahead.extend(plan.members(Some(at)).rev());
+            let wiring = &plan.steps[at].wiring;
+            if !plan.is_wrapped(at) && !matches!(wiring.work, Work::Value(_)) {
+                let status = wiring.group.is_none().then_some(step.status);
+                all.push(Self { name: plan.path_of(at), status, items: step.items });
+            }
+        }
+        all
+    }
 }
 
 /// One model of a step's ladder.
@@ -175,13 +236,16 @@ impl Report {
     ) -> Self {
         let (total, items, options) = (tally.total(), tally.items(), tally.options.as_ref());
         let table = plan.steps.first().and_then(|step| step.table.as_ref());
-        let all_rows = table.map(|table| table.rows).filter(|&rows| rows > items.total);
+        let all_rows = table
+            .map(|table| table.rows)
+            .filter(|&rows| rows > items.total && !plan.is_a_pipeline());
         // Reused answers were free this time, so they say nothing about the price of a row.
         let paid_for = items.ok + items.failed - items.reused;
         let projected = total.cost().zip(all_rows).filter(|_| paid_for > 0);
-        let costs = plan.steps.iter().zip(&tally.steps).flat_map(|(step, tally)| {
-            tally.models.iter().map(|spend| Cost {
-                step: step.name.clone(),
+        let steps = plan.steps.iter().zip(&tally.steps).enumerate();
+        let costs = steps.clone().flat_map(|(at, (step, tally))| {
+            tally.models.iter().map(move |spend| Cost {
+                step: plan.path_of(at),
                 model: spend.model.to_string(),
                 role: match spend.purpose {
                     Some(purpose) => Json::of(&purpose).to_plain().into_owned(),
@@ -192,16 +256,18 @@ impl Report {
                 cost_usd: spend.cost().map(Usd::dollars),
             })
         });
-        let ladders = plan.steps.iter().zip(&tally.steps).filter(|(step, _)| step.self_escalates);
-        let rungs = ladders.clone().flat_map(|(step, tally)| {
-            step.ladder.iter().map(|model| Rung {
-                step: step.name.clone(),
+        let ladders = steps.filter(|(_, (step, _))| step.self_escalates);
+        let rungs = ladders.clone().flat_map(|(at, (step, tally))| {
+            step.ladder.iter().map(move |model| Rung {
+                step: plan.path_of(at),
                 model: model.name.to_string(),
                 items: tally.answered.get(&model.name).copied().unwrap_or(0),
             })
         });
-        let saved =
-            ladders.map(|(step, tally)| saving(step, tally)).reduce(|a, b| Some(a? + b?)).flatten();
+        let saved = ladders
+            .map(|(_, (step, tally))| saving(step, tally))
+            .reduce(|a, b| Some(a? + b?))
+            .flatten();
         Self {
             run: run.to_owned(),
             status: verdict.status,
@@ -210,6 +276,8 @@ impl Report {
             cost_usd: total.cost().map(Usd::dollars),
             usage: total.usage,
             items,
+            steps: StepReport::all(plan, tally),
+            name: plan.name.clone(),
             unconfirmed_usd: tally.unconfirmed.dollars(),
             budget_usd: options.and_then(|options| options.budget).map(Usd::dollars),
             projected_cost_usd: projected.map(|(cost, rows)| cost.scaled(rows, paid_for).dollars()),
@@ -280,6 +348,47 @@ pub struct Record {
     pub model: Option<String>,
     /// Why it failed.
     pub error: Option<String>,
+    /// A command's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The end of what a command wrote there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<String>,
+}
+
+impl Record {
+    pub(crate) fn of(index: u64, item: Json, outcome: Option<&Outcome>) -> Self {
+        let left =
+            outcome.and_then(|outcome| outcome.leavings.as_deref().cloned()).unwrap_or_default();
+        Self {
+            index,
+            item,
+            status: outcome.map_or(ItemStatus::Pending, Outcome::status),
+            output: outcome.and_then(Outcome::output).cloned().or(left.output),
+            model: outcome.map(|outcome| outcome.model.to_string()).filter(|name| !name.is_empty()),
+            error: outcome.and_then(Outcome::error).map(str::to_owned),
+            exit_code: left.exit_code,
+            stderr: left.stderr,
+        }
+    }
+
+    /// Visits it, or one record for each element of the list in its answer's `field`.
+    pub(crate) fn flattened(
+        self,
+        field: Option<&str>,
+        visit: &mut dyn FnMut(Self) -> Result<()>,
+    ) -> Result<()> {
+        let list = field.zip(self.output.as_ref()).and_then(|(field, output)| {
+            let mut fields: std::collections::HashMap<String, Json> = output.read().ok()?;
+            fields.remove(field)?.read::<Vec<Json>>().ok()
+        });
+        match list.filter(|_| self.status == ItemStatus::Ok) {
+            Some(list) => list
+                .into_iter()
+                .try_for_each(|one| visit(Self { output: Some(one), ..self.clone() })),
+            None => visit(self),
+        }
+    }
 }
 
 /// What became of a row.

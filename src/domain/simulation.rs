@@ -143,7 +143,7 @@ struct Process {
 }
 
 fn item(index: u64) -> Item {
-    Item { step: 0, index, agent: AgentId::new(0, "x", index) }
+    Item { step: 0, scope: 0, index, agent: AgentId::new(0, "x", index) }
 }
 
 impl World {
@@ -196,6 +196,7 @@ impl World {
             permissions: Default::default(),
             attended: false,
             failover: false,
+            keeps_failures: false,
         };
         let (began, mut cancelled) = (self.journal.len(), false);
         self.tell_flow(&mut process, flow::Msg::Began(options));
@@ -275,15 +276,28 @@ impl World {
 
     fn flow_effect(&mut self, process: &mut Process, cmd: flow::Cmd) {
         match cmd {
-            flow::Cmd::Open { step } => {
+            flow::Cmd::Open(flow::At { step, scope }) => {
                 let done = self.tally().items().ok;
                 process.effects.push(Effect::ToFlow(flow::Msg::Opened {
                     step,
+                    scope,
                     total: ITEMS,
                     done,
+                    failed: 0,
+                    error: None,
                 }));
             }
             flow::Cmd::Spawn { count, .. } => (0..count).for_each(|_| self.spawn(process)),
+            flow::Cmd::Close { at: flow::At { step, scope }, ok, failed, error } => {
+                process.effects.push(Effect::ToFlow(flow::Msg::Closed {
+                    step,
+                    scope,
+                    ok,
+                    failed,
+                    error,
+                }));
+            }
+            flow::Cmd::Keep { .. } | flow::Cmd::Leave { .. } => unreachable!("there are no groups"),
             flow::Cmd::Record(msg) => process.effects.push(Effect::ToFlow(msg)),
             flow::Cmd::StopCalling => process.closing = true,
             flow::Cmd::CancelAgents => {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::agent::{self, CallRecord, Purpose};
+use super::agent::{self, CallRecord, Outcome, Purpose};
 use super::entry::{Entry, Fact};
 use super::fault::{FaultKind, Spent};
-use super::flow::{self, Options};
+use super::flow::{self, Options, Origin};
 use super::ids::{AgentId, Digest, Seq};
 use super::money::{Usage, Usd};
 use super::permissions::Approvals;
-use super::report::Items;
+use super::plan::StepPlan;
+use super::report::{Items, StepStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -47,6 +48,62 @@ pub struct StepTally {
     /// Sums of outcomes' digests: a sum, because the order of finishing must not matter.
     ok_digests: u64,
     failed_digests: u64,
+    #[serde(default)]
+    pub status: StepStatus,
+    /// The digest of its rows, if it has been listed as it opened.
+    pub listing: Option<u64>,
+    /// It is in a group, so its items are known only as they finish.
+    #[serde(default)]
+    is_inner: bool,
+    /// Its items are only made of other steps'.
+    #[serde(default)]
+    is_uncounted: bool,
+}
+
+impl StepTally {
+    fn new(step: &StepPlan) -> Self {
+        let (is_inner, is_uncounted) = (step.wiring.group.is_some(), !step.wiring.has_agents());
+        Self {
+            items: Items { total: step.items, ..Items::default() },
+            is_inner,
+            is_uncounted,
+            ..Self::default()
+        }
+    }
+
+    /// Changes when its successful items do.
+    pub fn digest(&self) -> u64 {
+        self.ok_digests
+    }
+
+    fn forget_rows(&mut self) {
+        (self.items, self.ok_digests, self.failed_digests, self.listing) = Default::default();
+    }
+
+    fn forget_failures(&mut self) {
+        self.items.total -= if self.is_inner { self.items.failed } else { 0 };
+        (self.items.failed, self.failed_digests) = (0, 0);
+    }
+
+    fn add_outcome(&mut self, index: u64, outcome: &Outcome, reused: bool, origin: Origin) {
+        if self.is_inner && origin == Origin::EarlierSitting {
+            return;
+        }
+        let (count, digests) = match outcome.output() {
+            Some(_) => (&mut self.items.ok, &mut self.ok_digests),
+            None => (&mut self.items.failed, &mut self.failed_digests),
+        };
+        *count += 1;
+        let output = outcome.output().map_or("", |output| output.get());
+        let placed = format!("{index} {}", outcome.digest);
+        *digests = digests.wrapping_add(Digest::of([&placed, output]).to_u64());
+        self.items.reused += u64::from(reused);
+        self.items.total += u64::from(self.is_inner);
+        if outcome.output().is_some() && !reused && origin == Origin::Here {
+            *self.answered.entry(outcome.model.clone()).or_default() += 1;
+            self.used_below_top += outcome.used.as_deref().copied().unwrap_or_default();
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,11 +127,15 @@ impl Tally {
         match fact {
             Fact::Planned(plan) => {
                 self.options = plan.options.clone();
-                let items =
-                    plan.steps.iter().map(|step| Items { total: step.items, ..Items::default() });
-                self.steps =
-                    items.map(|items| StepTally { items, ..StepTally::default() }).collect();
+                self.steps = plan.steps.iter().map(StepTally::new).collect();
             }
+            Fact::Rows { step, from, rows } => self.change(*step, |step| {
+                if *from == 0 {
+                    step.forget_rows();
+                }
+                step.items.total += rows.len() as u64;
+            }),
+            Fact::Listed { step, digest } => self.change(*step, |it| it.listing = Some(*digest)),
             Fact::Flow(msg) => self.add_flow(msg),
             Fact::Agent(msg) => {
                 self.add_agent(msg);
@@ -88,33 +149,44 @@ impl Tally {
         }
     }
 
+    fn change(&mut self, step: usize, change: impl FnOnce(&mut StepTally)) {
+        self.steps.get_mut(step).map(change);
+    }
+
     fn add_flow(&mut self, msg: &flow::Msg) {
         match msg {
-            flow::Msg::Began(options) => self.options = Some(options.clone()),
+            flow::Msg::Began(options) => {
+                self.options = Some(options.clone());
+                let retried =
+                    self.steps.iter_mut().filter(|it| it.is_inner && !options.keeps_failures);
+                retried.for_each(StepTally::forget_failures);
+            }
             flow::Msg::ConcurrencyChanged(concurrency) => {
                 self.options.iter_mut().for_each(|options| options.concurrency = *concurrency);
             }
-            flow::Msg::Opened { step, total, .. } => {
-                let Some(step) = self.steps.get_mut(*step) else { return };
-                (step.items.total, step.items.failed, step.failed_digests) = (*total, 0, 0);
-            }
-            flow::Msg::Decided { ids, decision } => self.approvals.decide(ids, decision),
-            flow::Msg::Finished { item, outcome, reused, .. } => {
-                self.approvals.close_all_of(&item.agent);
-                let Some(step) = self.steps.get_mut(item.step) else { return };
-                let (count, digests) = match outcome.output() {
-                    Some(_) => (&mut step.items.ok, &mut step.ok_digests),
-                    None => (&mut step.items.failed, &mut step.failed_digests),
-                };
-                *count += 1;
-                let output = outcome.output().map_or("", |output| output.get());
-                let placed = format!("{} {}", item.index, outcome.digest);
-                *digests = digests.wrapping_add(Digest::of([&placed, output]).to_u64());
-                step.items.reused += u64::from(*reused);
-                if outcome.output().is_some() && !reused {
-                    *step.answered.entry(outcome.model.clone()).or_default() += 1;
-                    step.used_below_top += outcome.used.as_deref().copied().unwrap_or_default();
+            flow::Msg::Opened { step, scope: 0, total, failed, .. } => self.change(*step, |step| {
+                (step.items.total, step.status) = (*total, StepStatus::Started);
+                if *failed == 0 {
+                    step.forget_failures();
                 }
+            }),
+            flow::Msg::Skipped(flow::At { step, scope: 0 }) => self.change(*step, |step| {
+                step.forget_rows();
+                step.status = StepStatus::Skipped;
+            }),
+            flow::Msg::Closed { step, scope: 0, failed, error, .. } => self.change(*step, |step| {
+                step.status = if *failed > 0 || error.is_some() {
+                    StepStatus::Failed
+                } else {
+                    StepStatus::Ok
+                };
+            }),
+            flow::Msg::Decided { ids, decision } => self.approvals.decide(ids, decision),
+            flow::Msg::Finished { item, outcome, reused, origin } => {
+                self.approvals.close_all_of(&item.agent);
+                self.change(item.step, |step| {
+                    step.add_outcome(item.index, outcome, *reused, *origin)
+                });
             }
             _ => {}
         }
@@ -206,12 +278,15 @@ impl Tally {
     }
 
     pub fn items(&self) -> Items {
-        self.steps.iter().fold(Items::default(), |all, StepTally { items, .. }| Items {
-            total: all.total + items.total,
-            ok: all.ok + items.ok,
-            failed: all.failed + items.failed,
-            reused: all.reused + items.reused,
-        })
+        self.steps.iter().filter(|step| !step.is_uncounted).fold(
+            Items::default(),
+            |all, StepTally { items, .. }| Items {
+                total: all.total + items.total,
+                ok: all.ok + items.ok,
+                failed: all.failed + items.failed,
+                reused: all.reused + items.reused,
+            },
+        )
     }
 
     /// Of the conversations, the outputs and the usage; of nothing that depends on the machine.

@@ -4,10 +4,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 
 use super::store::private_file;
-use super::{APPLICATION_ID, FORMAT, Ownership, RunFile, SCHEMA, cannot_write, insert, place};
+use super::{APPLICATION_ID, FORMAT, Ownership, RunFile, SCHEMA, cannot_write, insert};
 use crate::domain::entry::Entry;
 use crate::domain::text::Json;
 use crate::error::Result;
@@ -57,24 +57,11 @@ impl Draft {
         input_hash: &str,
         item: &Json,
     ) -> Result<()> {
-        let add = self.db.prepare_cached("INSERT INTO rows VALUES (?, ?, 0, ?)");
-        self.written(
-            add.and_then(|mut add| {
-                add.execute(params![place(step, index), input_hash, item.get()])
-            }),
-        )
+        self.written(super::add_row(&self.db, step, index, input_hash, item))
     }
 
-    /// Tells equal inputs apart, by counting them in order. SQLite sorts on disk, so memory stays
-    /// flat however many rows there are.
     pub fn number_equal_rows(&mut self, step: usize) -> Result<()> {
-        self.written(self.db.execute(
-            "UPDATE rows SET occurrence = counted.occurrence
-             FROM (SELECT place, row_number() OVER (PARTITION BY hash ORDER BY place) - 1 AS occurrence
-                   FROM rows WHERE place >= ? AND place < ?) AS counted
-             WHERE counted.occurrence > 0 AND rows.place = counted.place",
-            [place(step, 0), place(step + 1, 0)],
-        ))
+        self.written(super::number_equal_rows(&self.db, step))
     }
 
     pub fn copy_rows(&mut self, source: &RunFile) -> Result<()> {

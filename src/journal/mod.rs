@@ -7,6 +7,7 @@ mod draft;
 mod index;
 mod memory;
 mod reader;
+mod shared;
 mod store;
 mod writer;
 
@@ -17,11 +18,13 @@ pub use index::Index;
 pub use memory::{Memory, SessionInfo};
 pub use reader::{END, Row, RunFile};
 use rusqlite::{Connection, params};
+pub use shared::SharedFile;
 pub use store::{Ownership, Store};
 pub use writer::{Committed, Journal, Writer};
 
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow;
+use crate::domain::text::Json;
 use crate::error::Error;
 
 /// "CSHT", so that `file` and we can tell a run file from any other database.
@@ -40,6 +43,41 @@ fn place(step: usize, index: u64) -> u64 {
     ((step as u64) << 40) + index
 }
 
+fn span(step: usize) -> [u64; 2] {
+    [place(step, 0), place(step + 1, 0)]
+}
+
+fn add_row(
+    db: &Connection,
+    step: usize,
+    index: u64,
+    hash: &str,
+    item: &Json,
+) -> rusqlite::Result<usize> {
+    db.prepare_cached("INSERT INTO rows VALUES (?, ?, 0, ?)")?.execute(params![
+        place(step, index),
+        hash,
+        item.get()
+    ])
+}
+
+fn forget_rows(db: &Connection, step: usize) -> rusqlite::Result<usize> {
+    db.execute("DELETE FROM rows WHERE place >= ? AND place < ?", span(step))?;
+    db.execute("DELETE FROM outcomes WHERE place >= ? AND place < ?", span(step))
+}
+
+/// Tells equal inputs apart, by counting them in order. SQLite sorts on disk, so memory stays
+/// flat however many rows there are.
+fn number_equal_rows(db: &Connection, step: usize) -> rusqlite::Result<usize> {
+    db.prepare_cached(
+        "UPDATE rows SET occurrence = counted.occurrence
+         FROM (SELECT place, row_number() OVER (PARTITION BY hash ORDER BY place) - 1 AS occurrence
+               FROM rows WHERE place >= ? AND place < ?) AS counted
+         WHERE counted.occurrence > 0 AND rows.place = counted.place",
+    )?
+    .execute(span(step))
+}
+
 /// Stores `entry` and keeps the pointers true.
 fn insert(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
     let fact =
@@ -48,13 +86,19 @@ fn insert(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
     db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
         .execute(params![entry.seq, entry.at.0, agent, fact])?;
     match &entry.fact {
-        Fact::Flow(flow::Msg::Finished { item, outcome, .. }) => db
+        Fact::Flow(flow::Msg::Finished { item, outcome, .. }) if item.scope == 0 => db
             .prepare_cached("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?)")?
             .execute(params![place(item.step, item.index), entry.seq, outcome.output().is_some()]),
-        Fact::Flow(flow::Msg::Opened { step, .. }) => db.execute(
-            "DELETE FROM outcomes WHERE place >= ? AND place < ? AND NOT ok",
-            [place(*step, 0), place(step + 1, 0)],
-        ),
+        Fact::Flow(flow::Msg::Opened { step, scope: 0, failed: 0, .. }) => db
+            .execute("DELETE FROM outcomes WHERE place >= ? AND place < ? AND NOT ok", span(*step)),
+        Fact::Flow(flow::Msg::Skipped(flow::At { step, scope: 0 })) => forget_rows(db, *step),
+        Fact::Rows { step, from, rows } => {
+            (*from == 0).then(|| forget_rows(db, *step)).transpose()?;
+            (*from..)
+                .zip(rows)
+                .try_fold(0, |_, (index, (hash, item))| add_row(db, *step, index, hash, item))
+        }
+        Fact::Listed { step, .. } => number_equal_rows(db, *step),
         Fact::Ended(_) => db.execute("UPDATE run SET last_ending = ?", [entry.seq]),
         _ => Ok(0),
     }

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use reqwest::Url;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params};
 
-use super::{APPLICATION_ID, FORMAT, place};
+use super::{APPLICATION_ID, FORMAT, place, span};
 use crate::domain::agent::Outcome;
 use crate::domain::entry::{Ending, Entry, Fact};
 use crate::domain::event::RunEvent;
-use crate::domain::flow;
+use crate::domain::flow::{self, At};
 use crate::domain::ids::{AgentId, Item, Seq};
 use crate::domain::plan::Plan;
-use crate::domain::report::{ItemStatus, Record, Report, Status, Verdict};
+use crate::domain::report::{Record, Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::domain::text::Json;
+use crate::domain::wiring::Work;
 use crate::engine::Timestamp;
 use crate::error::{Error, Result};
 use crate::rows::{Output, Sink};
@@ -43,6 +44,18 @@ pub struct Row {
     pub input_hash: String,
     pub occurrence: u64,
     pub value: Json,
+}
+
+impl Row {
+    pub fn new(at: At, index: u64, input_hash: String, occurrence: u64, value: Json) -> Self {
+        let agent = AgentId::new(at.step, &input_hash, occurrence);
+        Self {
+            item: Item { step: at.step, scope: at.scope, index, agent },
+            input_hash,
+            occurrence,
+            value,
+        }
+    }
 }
 
 struct Database {
@@ -95,7 +108,10 @@ impl RunFile {
         match file.entry("SELECT * FROM entries ORDER BY seq LIMIT 1", [])? {
             Some(Entry { fact: Fact::Planned(plan), at, .. })
                 if !plan.steps.is_empty()
-                    && plan.steps.iter().all(|step| !step.ladder.is_empty()) =>
+                    && plan
+                        .steps
+                        .iter()
+                        .all(|step| !step.ladder.is_empty() || step.wiring.work != Work::Agent) =>
             {
                 let id = id.ok_or_else(|| file.damaged("it has no id"))?;
                 Ok(Self { file, id, plan, started: at, indexed: Cell::new(0) })
@@ -161,17 +177,22 @@ impl RunFile {
     /// The last step's answer as of entry `upto`, or its list of answers unless that is over
     /// `most_bytes`.
     pub fn output(&self, most_bytes: usize, upto: Seq) -> Result<Option<Json>> {
-        let step = self.plan.steps.len() - 1;
+        let at = self.plan.last_step();
         let sql = "SELECT e.* FROM outcomes o JOIN entries e USING (seq)
-                   WHERE o.place >= ? AND o.place < ? AND o.ok AND o.seq <= ? ORDER BY o.place";
-        let span = [place(step, 0), place(step + 1, 0), upto];
-        let answer = |entry| outcome_in(entry).and_then(|outcome| outcome.output().cloned());
-        if self.plan.steps[step].table.is_none() {
-            return Ok(self.file.entry(sql, span)?.and_then(answer));
+                   WHERE o.place >= ? AND o.place < ? AND (o.ok OR ?) AND o.seq <= ? ORDER BY o.place";
+        let step = &self.plan.steps[at];
+        let span = (place(at, 0), place(at + 1, 0), !step.has_rows(), upto);
+        let record = |entry| Record::of(0, Json::of(&()), outcome_in(entry).as_ref());
+        if !step.has_rows() {
+            let answer = self.file.entry(sql, span)?.and_then(|entry| record(entry).output);
+            return Ok(answer);
         }
         let mut list = String::from("[");
         self.file.each(sql, span, decode_entry, |entry| {
-            list.extend(answer(entry).iter().flat_map(|output| [output.get(), ","]));
+            record(entry).flattened(step.wiring.flatten.as_deref(), &mut |record| {
+                list.extend(record.output.iter().flat_map(|output| [output.get(), ","]));
+                Ok(())
+            })?;
             Ok(list.len() <= most_bytes)
         })?;
         if list.len() > most_bytes {
@@ -206,10 +227,27 @@ impl RunFile {
 
     /// The last step's records, ready to be written out.
     pub fn records(&self) -> Output<'_> {
-        let step = &self.plan.steps[self.plan.steps.len() - 1];
-        let records =
-            |sink: Sink<'_>| self.each_record(false, |record| sink(record).map(|()| true));
-        Output { step, records: Box::new(records) }
+        let at = self.plan.last_step();
+        Output {
+            step: &self.plan.steps[at],
+            records: Box::new(move |sink| self.each_row(at, sink)),
+        }
+    }
+
+    /// A top-level step's records, flattened if it says so.
+    pub fn each_row(&self, step: usize, sink: Sink<'_>) -> Result<()> {
+        let flatten = self.plan.steps[step].wiring.flatten.as_deref();
+        self.each_record(step, false, |record| record.flattened(flatten, sink).map(|()| true))
+    }
+
+    /// The first `most` of a top-level step's records that failed.
+    pub fn failures(&self, step: usize, most: usize) -> Result<Vec<Record>> {
+        let mut failures = Vec::new();
+        self.each_record(step, true, |record| {
+            failures.extend(Some(record).filter(|_| most > 0));
+            Ok(failures.len() < most)
+        })?;
+        Ok(failures)
     }
 
     /// The outcomes that these entries record. One transaction spares a file lock for each.
@@ -226,50 +264,43 @@ impl RunFile {
                    AND NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.place = r.place)
                    ORDER BY place LIMIT ?";
         self.file.all(sql, (place(step, from), place(step + 1, 0), most), |row| {
-            let (input_hash, occurrence): (String, _) = (row.get(1)?, row.get(2)?);
-            let agent = AgentId::new(step, &input_hash, occurrence);
-            let item = Item { step, index: row.get::<_, u64>(0)? - place(step, 0), agent };
-            Ok(Row { item, input_hash, occurrence, value: Json::parse(row.get_ref(3)?.as_str()?)? })
+            let (index, value) =
+                (row.get::<_, u64>(0)? - place(step, 0), Json::parse(row.get_ref(3)?.as_str()?)?);
+            Ok(Row::new(At { scope: 0, step }, index, row.get(1)?, row.get(2)?, value))
         })
     }
 
-    /// The last step's rows in input order, each with what became of it, while `visit` says go on.
-    pub fn each_record(
+    /// The step's rows in input order, each with what became of it, while `visit` says go on.
+    fn each_record(
         &self,
+        step: usize,
         only_failed: bool,
         visit: impl FnMut(Record) -> Result<bool>,
     ) -> Result<()> {
-        let step = self.plan.steps.len() - 1;
         let sql = "SELECT e.seq, e.at, e.agent, e.fact, r.place, r.item
                    FROM rows r LEFT JOIN outcomes o USING (place) LEFT JOIN entries e USING (seq)
                    WHERE r.place >= ?1 AND r.place < ?2 AND (NOT ?3 OR NOT o.ok) ORDER BY r.place";
         let decode = |row: &rusqlite::Row<'_>| {
             let entry = row.get::<_, Option<Seq>>(0)?.map(|_| decode_entry(row)).transpose()?;
-            let outcome = entry.and_then(outcome_in);
-            let outcome = outcome.as_ref();
-            Ok(Record {
-                index: row.get::<_, u64>(4)? - place(step, 0),
-                item: Json::parse(row.get_ref(5)?.as_str()?)?,
-                status: outcome.map_or(ItemStatus::Pending, Outcome::status),
-                output: outcome.and_then(Outcome::output).cloned(),
-                model: outcome.map(|outcome| outcome.model.to_string()),
-                error: outcome.and_then(Outcome::error).map(str::to_owned),
-            })
+            let (index, item) =
+                (row.get::<_, u64>(4)? - place(step, 0), Json::parse(row.get_ref(5)?.as_str()?)?);
+            Ok(Record::of(index, item, entry.and_then(outcome_in).as_ref()))
         };
         self.file.each(sql, (place(step, 0), place(step + 1, 0), only_failed), decode, visit)
     }
 
     /// Checks that the rows are all there, and that the pointers lead to the right entries.
     pub fn check_pointers(&self) -> Result<()> {
-        let sql = "SELECT (SELECT count(*) FROM rows) = ?
+        // A pipeline's steps can be listed anew, so what they have now is not all that there was.
+        let sql = "SELECT (?2 OR (SELECT count(*) FROM rows) = ?1)
                 AND NOT EXISTS (SELECT 1 FROM run WHERE last_ending NOT IN (SELECT seq FROM entries))
-                AND (SELECT count(*) FROM outcomes WHERE ok) = (SELECT count(*) FROM entries
-                     WHERE fact ->> '$.flow.finished.outcome.answer' LIKE '{\"output\"%')
+                AND (?2 OR (SELECT count(*) FROM outcomes WHERE ok) = (SELECT count(*) FROM entries
+                     WHERE fact ->> '$.flow.finished.outcome.answer' LIKE '{\"output\"%'))
                 AND NOT EXISTS (SELECT 1 FROM outcomes o LEFT JOIN entries e USING (seq)
                      WHERE o.place IS NOT ((e.fact ->> '$.flow.finished.item.step') << 40)
                                           + (e.fact ->> '$.flow.finished.item.index'))";
         let rows: u64 = self.plan.steps.iter().map(|step| step.items).sum();
-        match self.file.one(sql, [rows], |row| Ok(row.get(0)?))? {
+        match self.file.one(sql, (rows, self.plan.is_a_pipeline()), |row| Ok(row.get(0)?))? {
             Some(true) => Ok(()),
             _ => Err(self.file.damaged("its rows and outcomes do not agree with its entries")),
         }
@@ -277,15 +308,23 @@ impl RunFile {
 
     /// Prepares [`Self::history`], with one pass over the journal.
     pub fn find_unfinished_agents(&self) -> Result<()> {
-        let sql = "DROP TABLE IF EXISTS temp.unfinished;
-                   CREATE TEMP TABLE unfinished (agent, seq, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
-                   INSERT INTO unfinished SELECT agent, seq FROM entries WHERE agent IN (
-                       SELECT (place >> 40) || '-' || hash || '-' || occurrence FROM rows r
-                       WHERE NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.place = r.place AND o.ok))";
-        self.file.db.execute_batch(sql).map_err(|error| self.file.unreadable(error))
+        // In a pipeline any item may come up again, once its group or its step is opened anew.
+        let wanted = match self.plan.is_a_pipeline() {
+            true => "agent NOT NULL AND NOT instr(agent, '.')",
+            false => {
+                "agent IN (SELECT (place >> 40) || '-' || hash || '-' || occurrence FROM rows r
+                      WHERE NOT EXISTS (SELECT 1 FROM outcomes o WHERE o.place = r.place AND o.ok))"
+            }
+        };
+        let sql = format!(
+            "DROP TABLE IF EXISTS temp.unfinished;
+             CREATE TEMP TABLE unfinished (agent, seq, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+             INSERT INTO unfinished SELECT agent, seq FROM entries WHERE {wanted}"
+        );
+        self.file.db.execute_batch(&sql).map_err(|error| self.file.unreadable(error))
     }
 
-    /// What an agent that has not succeeded did in earlier sittings.
+    /// What an item that may come up again did in earlier sittings.
     pub fn history(&self, agent: &AgentId) -> Result<Vec<Entry>> {
         let sql = "SELECT e.* FROM unfinished u JOIN entries e USING (seq) WHERE u.agent = ? ORDER BY u.seq";
         self.file.all(sql, [agent.as_str()], decode_entry)
@@ -313,10 +352,25 @@ impl RunFile {
         step: usize,
         mut visit: impl FnMut((String, u64, Seq)) -> Result<()>,
     ) -> Result<()> {
+        if self.plan.steps[step].wiring.group.is_some() {
+            let sql = "SELECT agent, seq FROM entries WHERE agent GLOB ? || '-*'
+                       AND fact GLOB '{\"flow\":{\"finished\"*'
+                       AND fact ->> '$.flow.finished.outcome.answer' LIKE '{\"output\"%'";
+            let decode = |row: &rusqlite::Row<'_>| {
+                let agent = AgentId::from(row.get_ref(0)?.as_str()?);
+                let (hash, occurrence) = agent.input().ok_or("an agent's id is malformed")?;
+                Ok((hash.to_owned(), occurrence, row.get(1)?))
+            };
+            return self.file.each(sql, [step], decode, |answer| visit(answer).map(|()| true));
+        }
         let sql = "SELECT hash, occurrence, seq FROM outcomes JOIN rows USING (place)
                    WHERE place >= ? AND place < ? AND ok ORDER BY hash";
-        let span = [place(step, 0), place(step + 1, 0)];
-        self.file.each(sql, span, |row| Ok(row.try_into()?), |answer| visit(answer).map(|()| true))
+        self.file.each(
+            sql,
+            span(step),
+            |row| Ok(row.try_into()?),
+            |answer| visit(answer).map(|()| true),
+        )
     }
 
     pub(super) fn each_stored_row(

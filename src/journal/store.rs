@@ -43,6 +43,11 @@ impl Store {
         self.data.join("worktrees").join(id)
     }
 
+    /// Where a pipeline's items have their checkouts.
+    pub fn item_checkouts(&self, id: &str) -> PathBuf {
+        self.worktrees(&format!("{id}.items"))
+    }
+
     fn file(&self, id: &str, extension: &str) -> PathBuf {
         self.data.join("runs").join(format!("{id}.{extension}"))
     }

@@ -16,7 +16,7 @@ use super::{FORMAT, Ownership, cannot_write, insert};
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::ids::{AgentId, Seq};
 use crate::domain::permissions::Approvals;
-use crate::domain::tally::Tally;
+use crate::domain::tally::{StepTally, Tally};
 use crate::engine::Timestamp;
 use crate::error::{Error, Result};
 
@@ -137,6 +137,10 @@ impl Journal {
     /// The totals of what is committed.
     pub fn tally(&self) -> Tally {
         lock(&self.0.progress).tally.clone()
+    }
+
+    pub fn step_tally(&self, step: usize) -> StepTally {
+        lock(&self.0.progress).tally.steps[step].clone()
     }
 
     /// Looks at the approvals, as far as they are committed.

@@ -62,7 +62,8 @@ pub fn each_item(
     let (names, mut listing) = (&frame.names, Listing::default());
     let mut read = |rows: &Rows, take: &mut dyn FnMut(Json) -> Result<()>| {
         let layout = rows.read(&wiring.columns, take)?;
-        let path = std::path::absolute(&rows.path).map_err(Error::input)?.to_string_lossy().into_owned();
+        let path =
+            std::path::absolute(&rows.path).map_err(Error::input)?.to_string_lossy().into_owned();
         listing.table = Some(Table { path: path.into(), columns: layout.columns, rows: 0 });
         listing.titles = layout.titles;
         Ok(())
@@ -71,23 +72,32 @@ pub fn each_item(
         (None, Some(rows)) => read(rows, &mut take),
         (None, None) => take(Json::of(&())),
         (Some(Source::File { path, format, encoding, sheet }), _) => {
-            let fill = |text: &Option<String>| text.as_ref().map(|text| names.fill(FOR_EACH, text)).transpose();
+            let fill = |text: &Option<String>| {
+                text.as_ref().map(|text| names.fill(FOR_EACH, text)).transpose()
+            };
             let path = names.fill(FOR_EACH, path)?;
- let path = if path == "-" { path.into() } else { dir.join(path) };
+            let path = if path == "-" { path.into() } else { dir.join(path) };
             let format = fill(format)?.map(|format| format.parse()).transpose()?;
             read(&Rows { path, format, encoding: fill(encoding)?, sheet: fill(sheet)? }, &mut take)
         }
-        (Some(Source::Glob(patterns)), _) => matching(patterns, names, dir)?.iter().try_for_each(|path| {
-            // A pattern such as `**` takes in pictures and keys too, which are nobody's rows.
-            let is_withheld = !job.plan.tools.allow_secret_files && path.iter().any(|name| is_secret(&name.to_string_lossy()));
-            if is_withheld || is_binary(&dir.join(path)) {
-                return Ok(());
-            }
-            take(Json::of(&json!({"path": path.to_string_lossy(), "text": read_text(&dir.join(path))?})))
-        }),
+        (Some(Source::Glob(patterns)), _) => {
+            matching(patterns, names, dir)?.iter().try_for_each(|path| {
+                // A pattern such as `**` takes in pictures and keys too, which are nobody's rows.
+                let is_withheld = !job.plan.tools.allow_secret_files
+                    && path.iter().any(|name| is_secret(&name.to_string_lossy()));
+                if is_withheld || is_binary(&dir.join(path)) {
+                    return Ok(());
+                }
+                take(Json::of(
+                    &json!({"path": path.to_string_lossy(), "text": read_text(&dir.join(path))?}),
+                ))
+            })
+        }
         (Some(Source::Items(written)), _) => elements(names, written)?.try_for_each(take),
         (Some(Source::Batches { of, max_tokens }), _) => {
-            batches(elements(names, of)?, batch_bytes(job, *max_tokens)).into_iter().try_for_each(take)
+            batches(elements(names, of)?, batch_bytes(job, *max_tokens))
+                .into_iter()
+                .try_for_each(take)
         }
     }?;
     listing.table.iter_mut().for_each(|table| table.rows = index);
@@ -109,9 +119,13 @@ fn elements(names: &Names, written: &serde_json::Value) -> Result<impl Iterator<
 /// Half of the smallest window among the step's models is left for the prompt and the answer.
 fn batch_bytes(job: &Job, max_tokens: Option<u32>) -> usize {
     let plan = &job.plan;
-    let steps = (0..plan.steps.len()).filter(|&step| plan.and_its_groups(step).any(|it| it == job.step_index));
+    let steps = (0..plan.steps.len())
+        .filter(|&step| plan.and_its_groups(step).any(|it| it == job.step_index));
     let models = steps.flat_map(|step| &plan.steps[step].ladder);
-    let window = models.map(|model| model.context_window.unwrap_or(USUAL_WINDOW)).min().unwrap_or(USUAL_WINDOW);
+    let window = models
+        .map(|model| model.context_window.unwrap_or(USUAL_WINDOW))
+        .min()
+        .unwrap_or(USUAL_WINDOW);
     let tokens = max_tokens.map_or(u64::MAX, u64::from).min(window / 2);
     (tokens * BYTES_PER_TOKEN) as usize
 }
@@ -141,12 +155,20 @@ fn matching(patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBu
         let bad = |error: globset::Error| Error::input(error).next("write it like src/**/*.rs");
         let glob = GlobBuilder::new(pattern).literal_separator(true).build().map_err(bad)?;
         let glob = GlobSetBuilder::new().add(glob).build().map_err(bad)?;
-        let is_fixed = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
+        let is_fixed =
+            |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
         let base: PathBuf = Path::new(pattern).iter().take_while(is_fixed).collect();
         let mut walk = ignore::WalkBuilder::new(dir.join(&base));
         walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
-        for entry in walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
-            let path: PathBuf = base.iter().chain(entry.path().strip_prefix(dir.join(&base)).into_iter().flatten()).collect();
+        for entry in walk
+            .build()
+            .flatten()
+            .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+        {
+            let path: PathBuf = base
+                .iter()
+                .chain(entry.path().strip_prefix(dir.join(&base)).into_iter().flatten())
+                .collect();
             found.extend(glob.is_match(&path).then_some(path));
         }
     }
@@ -157,8 +179,11 @@ fn matching(patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBu
 
 fn is_binary(path: &Path) -> bool {
     let mut start = [0; 4096];
-    let read = std::fs::File::open(path).and_then(|mut file| std::io::Read::read(&mut file, &mut start));
-    read.is_ok_and(|read| start[..read].contains(&0) && encoding_rs::Encoding::for_bom(&start).is_none())
+    let read =
+        std::fs::File::open(path).and_then(|mut file| std::io::Read::read(&mut file, &mut start));
+    read.is_ok_and(|read| {
+        start[..read].contains(&0) && encoding_rs::Encoding::for_bom(&start).is_none()
+    })
 }
 
 /// Of the names and contents of the files that a step says it depends on.
@@ -166,9 +191,13 @@ pub fn files_digest(patterns: &[String], names: &Names, dir: &Path) -> Result<St
     let mut digest = None;
     for path in matching(patterns, names, dir)? {
         let mut hasher = blake3::Hasher::new();
-        let read = std::fs::File::open(dir.join(&path)).and_then(|file| hasher.update_reader(file).map(drop));
+        let read = std::fs::File::open(dir.join(&path))
+            .and_then(|file| hasher.update_reader(file).map(drop));
         read.map_err(|error| Error::input(error).at(path.display()))?;
-        digest = Some(Digest::then(digest.unwrap_or_default(), [&*path.to_string_lossy(), &hasher.finalize().to_hex()]));
+        digest = Some(Digest::then(
+            digest.unwrap_or_default(),
+            [&*path.to_string_lossy(), &hasher.finalize().to_hex()],
+        ));
     }
     Ok(digest.map(Digest::to_hex).unwrap_or_default())
 }

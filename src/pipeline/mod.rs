@@ -2,7 +2,9 @@
 
 mod compile;
 mod estimate;
+mod listing;
 mod spec;
+mod written;
 mod yaml;
 
 use std::path::{Path, PathBuf};
@@ -10,8 +12,10 @@ use std::time::Duration;
 
 pub(crate) use compile::Compiled;
 pub use estimate::{Estimate, PlannedStep};
+pub(crate) use listing::{Listed, each_item, files_digest};
 use serde_json::{Map, Value};
 pub use spec::{ForEach, Input, InputType, OnError, Repeat, Reuse, Spec, StepSpec, Worktree};
+pub(crate) use written::Written;
 
 use crate::domain::checks::Check;
 use crate::domain::money::Usd;
@@ -20,12 +24,15 @@ use crate::domain::shape::schema_for;
 use crate::error::{Error, Result};
 use crate::rows::{Rows, read_text};
 
-/// A job to run: one agent, or one for each row of a file.
+/// A job to run: one agent, one for each row of a file, or steps that depend on each other.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Pipeline {
     step: Step,
     rows: Option<Rows>,
+    /// Instead of those two.
+    written: Option<Written>,
+    inputs: Map<String, Value>,
     sample: Option<u64>,
     session: Option<String>,
     pub(crate) options: RunOptions,
@@ -55,13 +62,34 @@ pub struct RunOptions {
 impl Pipeline {
     /// One agent. Its prompts are plain text, and by default it has the read-only tools.
     pub fn ask(step: Step) -> Self {
-        Self { step, rows: None, sample: None, session: None, options: RunOptions::default() }
+        let (rows, written, inputs, sample, session, options) = Default::default();
+        Self { step, rows, written, inputs, sample, session, options }
     }
 
     /// One agent per row. Its prompts are Jinja templates over `item` and `index`, and by default
     /// it has no tools.
     pub fn map(rows: impl Into<Rows>, step: Step) -> Self {
         Self { rows: Some(rows.into()), ..Self::ask(step) }
+    }
+
+    /// The steps in a YAML file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Written::read(path.as_ref()).map(Self::of)
+    }
+
+    /// Steps that are put together in code.
+    pub fn new(spec: Spec) -> Self {
+        Self::of(Written { spec, source: None, path: None })
+    }
+
+    fn of(written: Written) -> Self {
+        Self { written: Some(written), ..Self::ask(Step::default()) }
+    }
+
+    /// Sets one of [`Spec::inputs`]. Text is read as the input's type.
+    pub fn input(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.inputs.insert(name.into(), value.into());
+        self
     }
 
     /// Checks every row but runs only the first `rows`, and projects the cost of all.

@@ -6,6 +6,7 @@
 mod forked;
 mod keeper;
 mod sandbox;
+mod script;
 
 use std::io::{self, Write};
 use std::process::{ExitStatus, Output, Stdio};
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use keeper::Keeper;
 pub use sandbox::{Sandbox, Streams, check_sandbox};
+pub use script::{as_input, run_script, tail_of, trouble};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};

@@ -7,7 +7,9 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use indexmap::{IndexMap, IndexSet};
 use rust_xlsxwriter::Workbook;
+use serde::de::IgnoredAny;
 use tempfile::NamedTempFile;
 
 use super::Format;
@@ -23,7 +25,7 @@ const SHEET_ROWS: u64 = 1_048_576;
 pub struct Output<'a> {
     pub step: &'a StepPlan,
     /// Calls its argument with each record in turn.
-    pub records: Box<dyn FnOnce(Sink<'_>) -> Result<()> + 'a>,
+    pub records: Box<dyn Fn(Sink<'_>) -> Result<()> + 'a>,
 }
 
 /// Takes one record.
@@ -31,6 +33,23 @@ pub type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
 /// Finds now what would stop `path` being written once the money is spent. Returns the full path.
 pub fn check_destination(path: &Path, step: &StepPlan) -> Result<PathBuf> {
+    if !step.has_rows() {
+        return Err(Error::input("the result is one answer, not rows")
+            .next("redirect standard output, or use `save`"));
+    }
+    let full = check_save(path, step)?;
+    rustix::fs::access(full.parent().unwrap_or(&full), rustix::fs::Access::WRITE_OK).map_err(
+        |error| {
+            Error::input(format!("cannot write in its folder: {error}"))
+                .at(path.display())
+                .next("create the folder, or choose another")
+        },
+    )?;
+    Ok(full)
+}
+
+/// The same, for a file whose folder is made when it is written.
+pub fn check_save(path: &Path, step: &StepPlan) -> Result<PathBuf> {
     let check = || {
         // Through a link, to the file that it points to.
         let full =
@@ -42,7 +61,7 @@ pub fn check_destination(path: &Path, step: &StepPlan) -> Result<PathBuf> {
                 Error::input("the output would replace the input").next("choose another name")
             );
         }
-        if format_of(&full)? == Format::Xlsx && step.items >= SHEET_ROWS {
+        if step.has_rows() && format_of(&full)? == Format::Xlsx && step.items >= SHEET_ROWS {
             return Err(
                 Error::input("a sheet cannot hold that many rows").next("write .csv or .jsonl")
             );
@@ -53,11 +72,6 @@ pub fn check_destination(path: &Path, step: &StepPlan) -> Result<PathBuf> {
         if full.exists() && !full.is_file() {
             return Err(Error::input("it is not a regular file").next("choose another name"));
         }
-        let folder = full.parent().unwrap_or(&full);
-        rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).map_err(|error| {
-            Error::input(format!("cannot write in its folder: {error}"))
-                .next("create the folder, or choose another")
-        })?;
         Ok(full)
     };
     check().map_err(|error| error.at(path.display()))
@@ -70,11 +84,25 @@ fn format_of(path: &Path) -> Result<Format> {
     })
 }
 
-/// Writes the file whole or not at all.
 pub fn save(path: &Path, output: Output<'_>) -> Result<()> {
+    replace(path, |file| output.write(format_of(path)?, file))
+}
+
+/// As JSON if the file's name says so, or the answer is no text.
+pub fn save_answer(path: &Path, answer: &Json) -> Result<()> {
+    let is_json = matches!(Format::of(path), Some(Format::Json | Format::JsonLines));
+    let text = if is_json { answer.get().into() } else { answer.to_plain() };
+    replace(path, |mut file| {
+        writeln!(file, "{}", text.trim_end_matches('\n')).map_err(Error::system)
+    })
+}
+
+/// Writes the file whole or not at all.
+fn replace(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let write = || {
+        path.parent().map(fs::create_dir_all).transpose().map_err(Error::system)?;
         let file = temporary_beside(path).map_err(Error::system)?;
-        output.write(format_of(path)?, file.as_file())?;
+        fill(file.as_file())?;
         file.as_file().sync_all().map_err(Error::system)?;
         file.persist(path).map(drop).map_err(Error::system)
     };
@@ -153,9 +181,26 @@ impl Output<'_> {
 
     /// The header, then each record: the input's columns, the returned fields, status and error.
     fn each_line(self, mut visit: impl FnMut(&[Json]) -> Result<()>) -> Result<()> {
-        let inputs = Part::new(self.step.table.iter().flat_map(|table| &table.columns), "item");
-        let fields = self.step.schema.as_ref().and_then(|schema| schema["properties"].as_object());
-        let outputs = Part::new(fields.into_iter().flat_map(|fields| fields.keys()), "output");
+        let mut columns: IndexSet<String> =
+            self.step.table.iter().flat_map(|table| table.columns.clone()).collect();
+        let fields = self.step.row_schema().and_then(|schema| schema["properties"].as_object());
+        let mut fields: IndexSet<String> =
+            fields.into_iter().flat_map(|fields| fields.keys().cloned()).collect();
+        // What a pipeline works out as it goes has no columns but those that turn up.
+        let is_open_ended = self.step.schema.is_none() && self.step.wiring.as_group().is_some();
+        if self.step.table.is_none() || is_open_ended {
+            let keys = |json: &Json| {
+                json.read::<IndexMap<String, IgnoredAny>>().unwrap_or_default().into_keys()
+            };
+            (self.records)(&mut |record| {
+                columns.extend(keys(&record.item));
+                fields.extend(record.output.iter().filter(|_| is_open_ended).flat_map(keys));
+                Ok(())
+            })?;
+        }
+        let mut inputs = Part::new(columns.iter(), "item");
+        inputs.names.retain(|_| self.step.has_items());
+        let outputs = Part::new(fields.iter(), "output");
 
         let mut taken: HashSet<String> = inputs.names.iter().map(|name| column_key(name)).collect();
         let mut line: Vec<Json> = inputs.names.iter().map(Json::of).collect();

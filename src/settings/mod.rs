@@ -206,6 +206,14 @@ impl Settings {
         self.models.keys().map(String::as_str)
     }
 
+    pub(crate) fn add_model(&mut self, name: &str, model: &serde_json::Value) -> Result<()> {
+        read_entry(model).map(|model| drop(self.models.insert(name.to_owned(), model)))
+    }
+
+    pub(crate) fn add_server(&mut self, name: &str, server: &serde_json::Value) -> Result<()> {
+        read_entry(server).map(|server| drop(self.mcp.insert(name.to_owned(), server)))
+    }
+
     pub(crate) fn budget(&self) -> Option<Usd> {
         self.budget.map(|budget| budget.0)
     }
@@ -279,6 +287,14 @@ impl Layer {
     fn new(name: &str, config: Result<Config, ConfigError>) -> Result<Self> {
         Ok(Self(name.to_owned(), config.map_err(|error| invalid(name, &error.to_string()))?))
     }
+}
+
+/// Reads a pipeline's entry as the same one in a settings file would be.
+fn read_entry<T: serde::de::DeserializeOwned>(entry: &serde_json::Value) -> Result<T> {
+    let read = Config::try_from(entry).and_then(Config::try_deserialize);
+    read.map_err(|error| {
+        Error::input(error).next("correct it; `callsheet init --print` lists every setting")
+    })
 }
 
 fn invalid(place: &str, error: &str) -> Error {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,11 +103,7 @@ pub(super) async fn execute(
     };
     printed.drain(&pipe);
     let trouble = match status.map_err(broken)? {
-        Some(status) if status.success() => None,
-        Some(status) => Some(match status.code() {
-            Some(code) => format!("ended with exit code {code}"),
-            None => format!("was killed by signal {}", status.signal().unwrap_or(0)),
-        }),
+        Some(status) => crate::process::trouble(status),
         None => Some(format!("timed out after {}", humantime::format_duration(limit))),
     };
     Ok(Ran { trouble, printed })

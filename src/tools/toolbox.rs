@@ -10,6 +10,7 @@ use super::{Outcome, ReadyTool, Root, check, fetch, files, shell};
 use crate::domain::checks::Finding;
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::ids::Digest;
+use crate::domain::text::Json;
 use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
 
@@ -33,12 +34,12 @@ impl Toolbox {
     pub fn new(
         tools: Vec<ReadyTool>,
         agent: Option<ToolSpec>,
-        runs_checks: bool,
+        needs_a_root: bool,
         open_root: impl FnOnce() -> Result<Root>,
     ) -> Result<Self> {
         let specs = tools.iter().map(|tool| tool.spec.clone()).chain(agent.map(Arc::new));
         let specs: Arc<[_]> = specs.collect();
-        let root = (runs_checks || !specs.is_empty()).then(open_root).transpose()?.map(Arc::new);
+        let root = (needs_a_root || !specs.is_empty()).then(open_root).transpose()?.map(Arc::new);
         Ok(Self { specs, tools: tools.into(), root })
     }
 
@@ -65,6 +66,17 @@ impl Toolbox {
             Some(root) => check::run(root, command, answer).await,
             None => Finding::Broken("it has no working directory".into()),
         }
+    }
+
+    /// Stops at the first that does not pass.
+    pub async fn check_all(&self, commands: &[String], answer: &Json) -> Finding {
+        for command in commands {
+            match self.check(command.clone(), &answer.to_plain()).await {
+                Finding::Passed => {}
+                other => return other,
+            }
+        }
+        Finding::Passed
     }
 
     /// What a person is shown when asked to allow the call. It may block.

@@ -8,7 +8,7 @@ use crate::support::*;
 const RUN_BY_CI: [&str; 4] = ["cargo test", "cargo install", ".ci/run", "benches/"];
 
 /// The bodies of a page's code blocks in `language`.
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(repository(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     fenced
@@ -122,4 +122,12 @@ fn the_tool_example_works() {
 fn the_runner_example_works() {
     let done = obliging_project().shell(&example("own_runner")).exits(0);
     done.prints("keywords answered 1\nopenai/test answered 9");
+}
+
+#[test]
+fn the_pipeline_example_works() {
+    obliging_project()
+        .shell(&example("pipeline"))
+        .exits(0)
+        .prints("facts: 3 of 3\nquiz: 1 of 1\nAn answer.");
 }

@@ -17,6 +17,7 @@ mod local;
 mod map;
 mod mcp;
 mod outside;
+mod pipelines;
 mod processes;
 mod providers;
 mod resume;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::Serde;
 
 use super::{FlowEffects, Scope};
 use crate::actors::engine::Inbox;
-use crate::actors::landing::Place;
+use crate::actors::landing::{Place, commit_message};
 use crate::domain::agent::{Answer, Ending, Job, Leavings, Outcome};
 use crate::domain::checks::Finding;
 use crate::domain::flow::Msg;
@@ -33,35 +32,66 @@ fn group_of(job: &Job) -> &Group {
 }
 
 impl FlowEffects {
-    pub(super) fn begin_visit(&mut self, row: Row, names: &Names, inbox: &Inbox<Msg>) -> Result<()> {
+    pub(super) fn begin_visit(
+        &mut self,
+        row: Row,
+        names: &Names,
+        inbox: &Inbox<Msg>,
+    ) -> Result<()> {
         let (run, outer) = (self.run.clone(), &self.scopes[&row.item.scope]);
         let job = &run.steps[row.item.step].job;
         let (group, occurrence) = (group_of(job), row.occurrence.to_string());
         // Of the item alone, so that its steps keep their work when something that they read changes.
-        let identity = outer.frame.identity.then([&*job.step.name, row.value.get(), &occurrence, &outer.frame.influence(job)]);
+        let identity = outer.frame.identity.then([
+            &*job.step.name,
+            row.value.get(),
+            &occurrence,
+            &outer.frame.influence(job),
+        ]);
         let (mut place, mut preparing) = (outer.place.clone(), None);
         if let Some(checkout) = &group.worktree {
-            let branch = checkout.branch.as_ref().map(|branch| names.fill("`branch`", branch)).transpose()?;
-            let setup = checkout.setup.as_deref().map(|setup| CommandTemplate::new(setup)?.fill("`setup`", names));
-            let own = Arc::new(Place::new(format!("{}-{}", job.step.name, &identity.to_hex()[..12])));
+            let branch = checkout
+                .branch
+                .as_ref()
+                .map(|branch| names.fill("`branch`", branch))
+                .transpose()?;
+            let setup = checkout
+                .setup
+                .as_deref()
+                .map(|setup| CommandTemplate::new(setup)?.fill("`setup`", names));
+            let own =
+                Arc::new(Place::new(format!("{}-{}", job.step.name, &identity.to_hex()[..12])));
             (place, preparing) = (Some(own.clone()), Some((own, branch, setup.transpose()?)));
         }
         let names = match &group.inputs {
             None => names.clone(),
             Some(inputs) => {
-                let defaults = inputs.defaults.iter().map(|(name, value)| Ok((name.clone(), Value::from(Serde(value)))));
-                let given = inputs.given.iter().map(|(name, value)| Ok((name.clone(), names.evaluate("`with`", value)?)));
-                Names::default().with("inputs", Value::from_object(defaults.chain(given).collect::<Result<IndexMap<_, _>>>()?))
+                let defaults = inputs
+                    .defaults
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), Value::from(Serde(value)))));
+                let given = inputs
+                    .given
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), names.evaluate("`with`", value)?)));
+                Names::default().with(
+                    "inputs",
+                    Value::from_pairs(defaults.chain(given).collect::<Result<Vec<_>>>()?),
+                )
             }
         };
         let (item, inbox) = (row.item.clone(), inbox.clone());
-        let entered = self.next_round(Visit { item: row.item, names, identity, round: 0 }, None, place)?;
+        let entered =
+            self.next_round(Visit { item: row.item, names, identity, round: 0 }, None, place)?;
         match preparing {
             None => inbox.post(entered),
             Some((place, branch, setup)) => drop(actix::spawn(async move {
                 inbox.post(match place.prepare(&run, branch, setup).await {
                     Ok(()) => entered,
-                    Err(error) => Msg::ended(item, Ending::Finished(Outcome::derived(Answer::Error(error.to_string())))),
+                    Err(error) => Msg::ended(
+                        item,
+                        Ending::Finished(Outcome::derived(Answer::Error(error.to_string()))),
+                    ),
                 });
             })),
         }
@@ -69,28 +99,42 @@ impl FlowEffects {
     }
 
     /// Makes the scope of the visit's next round, and returns the news of that.
-    fn next_round(&mut self, mut visit: Visit, last: Option<&Frame>, place: Option<Arc<Place>>) -> Result<Msg> {
+    fn next_round(
+        &mut self,
+        mut visit: Visit,
+        last: Option<&Frame>,
+        place: Option<Arc<Place>>,
+    ) -> Result<Msg> {
         let (plan, step) = (&self.file.plan, visit.item.step);
         visit.round += 1;
         let mut names = visit.names.clone();
         if group_of(&self.run.steps[step].job).rounds.is_some() {
             let answer = |member: usize| {
-                let output = last.and_then(|frame| frame.result(member)).map(|result| result.output());
-                Ok((plan.steps[member].name.clone(), output.transpose()?.unwrap_or(Value::from(()))))
+                let output =
+                    last.and_then(|frame| frame.result(member)).map(|result| result.output());
+                Ok((
+                    plan.steps[member].name.clone(),
+                    output.transpose()?.unwrap_or(Value::from(())),
+                ))
             };
-            let previous = plan.members(Some(step)).map(answer).collect::<Result<IndexMap<_, _>>>()?;
-            names = names.with("round", visit.round.into()).with("previous", Value::from_object(previous));
+            let previous = plan.members(Some(step)).map(answer).collect::<Result<Vec<_>>>()?;
+            names = names
+                .with("round", visit.round.into())
+                .with("previous", Value::from_pairs(previous));
         }
         let identity = visit.identity.then([&*visit.round.to_string()]);
         let frame = self.scopes[&visit.item.scope].frame.within(step, &names, identity);
         self.last_scope += 1;
-        let entered = Msg::Entered { item: visit.item.clone(), scope: self.last_scope, round: visit.round };
+        let entered =
+            Msg::Entered { item: visit.item.clone(), scope: self.last_scope, round: visit.round };
         self.scopes.insert(self.last_scope, Scope { frame, place, visit: Some(visit) });
         Ok(entered)
     }
 
     pub(super) fn leave(&mut self, scope: u64, failure: Option<String>, inbox: &Inbox<Msg>) {
-        let Some(Scope { frame, place, visit: Some(visit) }) = self.scopes.remove(&scope) else { return };
+        let Some(Scope { frame, place, visit: Some(visit) }) = self.scopes.remove(&scope) else {
+            return;
+        };
         let (run, item) = (self.run.clone(), visit.item.clone());
         let job = run.steps[item.step].job.clone();
         let failure = match (failure, &group_of(&job).rounds) {
@@ -104,14 +148,18 @@ impl FlowEffects {
             (failure, _) => failure,
         };
         let outcome = outcome_of(&job, &frame, failure);
-        let outcome = outcome.unwrap_or_else(|error| Outcome::derived(Answer::Error(error.to_string())));
+        let outcome =
+            outcome.unwrap_or_else(|error| Outcome::derived(Answer::Error(error.to_string())));
         let owns_place = group_of(&job).worktree.is_some();
         if !owns_place && job.checks.is_none() {
             return inbox.post(Msg::ended(item, Ending::Finished(outcome)));
         }
         let inbox = inbox.clone();
         actix::spawn(async move {
-            let message = format!("{}: item {}", job.step.name, item.index);
+            let message = match outcome.output() {
+                Some(output) => commit_message(&job.step.name, output),
+                None => format!("{}: unfinished work on item {}", job.step.name, item.index),
+            };
             let mut finding = Finding::Passed;
             if let Some(output) = outcome.output() {
                 finding = run.check_group(&job, &frame, place.as_deref(), output, &message).await;
@@ -134,7 +182,9 @@ impl FlowEffects {
 fn has_had_its_last(Rounds { until, max }: &Rounds, frame: &Frame, round: u32) -> Result<bool> {
     let Some(until) = until else { return Ok(round >= *max) };
     match frame.names.is_true("`until`", until)? {
-        false if round >= *max => Err(Error::input(format!("`{until}` is still not true after {max} rounds"))),
+        false if round >= *max => {
+            Err(Error::input(format!("`{until}` is still not true after {max} rounds")))
+        }
         is_true => Ok(is_true),
     }
 }
@@ -142,13 +192,15 @@ fn has_had_its_last(Rounds { until, max }: &Rounds, frame: &Frame, round: u32) -
 /// Its last step's.
 fn outcome_of(job: &Job, frame: &Frame, failure: Option<String>) -> Result<Outcome> {
     let members = group_of(job).members.clone();
-    let output = members.clone().last().and_then(|last| frame.result(last)).map(|last| last.output());
+    let output =
+        members.clone().last().and_then(|last| frame.result(last)).map(|last| last.output());
     let mut outcome = Outcome::derived(Answer::Output(Json::of(&output.transpose()?)));
     for result in members.filter_map(|member| frame.result(member)) {
         let Some(record) = result.telling_record()? else { continue };
         outcome.model = record.model.map_or(outcome.model, Into::into);
         let (exit_code, stderr) = (record.exit_code, record.stderr);
-        outcome.leavings = exit_code.map(|_| Box::new(Leavings { output: None, exit_code, stderr }));
+        outcome.leavings =
+            exit_code.map(|_| Box::new(Leavings { output: None, exit_code, stderr }));
     }
     Ok(failure.into_iter().fold(outcome, Outcome::into_failure))
 }

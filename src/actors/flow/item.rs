@@ -32,7 +32,12 @@ impl FlowEffects {
         }
         let rows = self.file.pending_rows(step, from, SEARCH_BATCH)?;
         let next = rows.get(SEARCH_BATCH - 1).map(|last| last.item.index + 1);
-        let finished = |(row, outcome): (Row, _)| Msg::Finished { item: row.item, outcome, reused: true, origin: Origin::Here };
+        let finished = |(row, outcome): (Row, _)| Msg::Finished {
+            item: row.item,
+            outcome,
+            reused: true,
+            origin: Origin::Here,
+        };
         Ok((self.earlier_answers(step, rows)?.into_iter().map(finished).collect(), next))
     }
 
@@ -45,7 +50,10 @@ impl FlowEffects {
         if self.has_earlier.is_empty() && self.store.ids()?.len() > 1 {
             self.index = Some(Index::open(&self.store)?);
         }
-        let found = self.index.as_mut().map_or(Ok(false), |index| index.gather_answers(key, &self.file.id))?;
+        let found = self
+            .index
+            .as_mut()
+            .map_or(Ok(false), |index| index.gather_answers(key, &self.file.id))?;
         Ok(*self.has_earlier.entry(step).or_insert(found))
     }
 
@@ -60,21 +68,34 @@ impl FlowEffects {
         let past = if self.resuming { self.file.history(&row.item.agent)? } else { Vec::new() };
         let item = row.item.clone();
         if let Some(outcome) = self.standing_outcome(&past) {
-            inbox.post(Msg::Finished { item, outcome, reused: false, origin: Origin::EarlierSitting });
+            inbox.post(Msg::Finished {
+                item,
+                outcome,
+                reused: false,
+                origin: Origin::EarlierSitting,
+            });
             return Ok(());
         }
-        let names = unfit.map_or_else(|| self.scopes[&at.scope].frame.names_for(&job, &row.value, item.index), Err);
+        let names = unfit.map_or_else(
+            || self.scopes[&at.scope].frame.names_for(&job, &row.value, item.index),
+            Err,
+        );
         let begun = match (&job.step.wiring.work, names) {
             (_, Err(error)) => Err(error),
             (Work::Group(_), Ok(names)) => self.begin_visit(row, &names, inbox),
-            (Work::Value(written), Ok(names)) => names.evaluate("the output", written).map(|value| {
-                let outcome = Outcome::derived(Answer::Output(Json::of(&value)));
-                inbox.post(Msg::ended(item.clone(), Ending::Finished(outcome)));
-            }),
+            (Work::Value(written), Ok(names)) => {
+                names.evaluate("the output", written).map(|value| {
+                    let outcome = Outcome::derived(Answer::Output(Json::of(&value)));
+                    inbox.post(Msg::ended(item.clone(), Ending::Finished(outcome)));
+                })
+            }
             (_, Ok(names)) => return self.start_agent(row, &names, past, inbox),
         };
         if let Err(error) = begun {
-            inbox.post(Msg::ended(item, Ending::Finished(Outcome::derived(Answer::Error(error.to_string())))));
+            inbox.post(Msg::ended(
+                item,
+                Ending::Finished(Outcome::derived(Answer::Error(error.to_string()))),
+            ));
         }
         Ok(())
     }
@@ -84,7 +105,8 @@ impl FlowEffects {
         if at.scope != 0 && !self.open.contains_key(&at) {
             let (frame, nothing) = (&self.scopes[&at.scope].frame, Json::of(&()));
             let files = files_digest(&job.step.wiring.reuse_while, &frame.names, &job.plan.dir);
-            let hash = files.and_then(|files| Ok(frame.identify(job, &frame.names, &nothing, &files)?.0));
+            let hash =
+                files.and_then(|files| Ok(frame.identify(job, &frame.names, &nothing, &files)?.0));
             let row = row_in(frame, at, (0, nothing), (hash.clone().unwrap_or_default(), 0));
             return Ok((row, hash.err()));
         }
@@ -93,7 +115,9 @@ impl FlowEffects {
             open.rows = self.file.pending_rows(at.step, open.cursor, READ_AHEAD)?.into();
         }
         let row = open.rows.pop_front();
-        let row = row.ok_or_else(|| Error::system("the run file is damaged: it has fewer rows than its plan says"))?;
+        let row = row.ok_or_else(|| {
+            Error::system("the run file is damaged: it has fewer rows than its plan says")
+        })?;
         open.cursor = row.item.index + 1;
         Ok((row, None))
     }
@@ -101,12 +125,22 @@ impl FlowEffects {
     /// How an earlier sitting ended the item, unless it is to be tried again.
     fn standing_outcome(&self, past: &[Entry]) -> Option<Outcome> {
         match &past.last()?.fact {
-            Fact::Flow(Msg::Finished { outcome, .. }) if outcome.output().is_some() || self.run.options.keeps_failures => Some(outcome.clone()),
+            Fact::Flow(Msg::Finished { outcome, .. })
+                if outcome.output().is_some() || self.run.options.keeps_failures =>
+            {
+                Some(outcome.clone())
+            }
             _ => None,
         }
     }
 
-    fn start_agent(&mut self, row: Row, names: &Names, past: Vec<Entry>, inbox: &Inbox<Msg>) -> Result<()> {
+    fn start_agent(
+        &mut self,
+        row: Row,
+        names: &Names,
+        past: Vec<Entry>,
+        inbox: &Inbox<Msg>,
+    ) -> Result<()> {
         let (item, run) = (row.item.clone(), self.run.clone());
         let (job, index, metering) = (&run.steps[item.step].job, item.index, run.metering);
         let start = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
@@ -115,7 +149,9 @@ impl FlowEffects {
         } else {
             let is_unsearched = item.scope != 0 || needs_rechecking(job);
             let earlier = match is_unsearched && self.has_earlier_answers(item.step)? {
-                true => self.earlier_answers(item.step, vec![row])?.pop().map(|(_, outcome)| outcome),
+                true => {
+                    self.earlier_answers(item.step, vec![row])?.pop().map(|(_, outcome)| outcome)
+                }
                 false => None,
             };
             if let Some(outcome) = earlier.clone().filter(|_| !needs_rechecking(job)) {
@@ -140,7 +176,11 @@ impl FlowEffects {
         beginning.names = job.checks.as_ref().and_then(|checks| checks.snapshot(names));
         beginning.opening = self.opening.take();
         if job.step.ladder.len() > 1 && beginning.opening.is_none() {
-            let question = Question { cause: Cause::NewItem, from: 0, open: (0..job.step.ladder.len()).collect() };
+            let question = Question {
+                cause: Cause::NewItem,
+                from: 0,
+                open: (0..job.step.ladder.len()).collect(),
+            };
             beginning.verdict = router::verdict(&self.run, job, &question);
         }
         Ok(beginning)

@@ -78,7 +78,10 @@ impl Effects for FlowEffects {
                 let (mut news, next) = self.search(step, from)?;
                 // Going first lets the next batch be looked up while this one is written. The last
                 // goes last, or rows that have an answer would be started.
-                news.insert(if next.is_some() { 0 } else { news.len() }, Msg::Searched { step, next });
+                news.insert(
+                    if next.is_some() { 0 } else { news.len() },
+                    Msg::Searched { step, next },
+                );
                 news.into_iter().for_each(|msg| inbox.post(msg));
             }
             Cmd::Spawn { at, count } => (0..count).try_for_each(|_| self.spawn_next(at, inbox))?,
@@ -116,8 +119,22 @@ impl FlowEffects {
         (resuming, opening): (bool, Option<Arc<Opening>>),
         done: oneshot::Sender<Result<Verdict>>,
     ) -> Self {
-        let scopes = [(0, Scope { frame: Frame::root(&file.plan), place: None, visit: None })].into();
+        let scopes =
+            [(0, Scope { frame: Frame::root(&file.plan), place: None, visit: None })].into();
         let (open, index, has_earlier) = Default::default();
-        Self { run, file, store, supervisor, resuming, opening, scopes, last_scope: 0, open, index, has_earlier, done: Some(done) }
+        Self {
+            run,
+            file,
+            store,
+            supervisor,
+            resuming,
+            opening,
+            scopes,
+            last_scope: 0,
+            open,
+            index,
+            has_earlier,
+            done: Some(done),
+        }
     }
 }

@@ -31,10 +31,15 @@ impl Saves {
     /// The step has ended.
     pub(super) fn write(&self, job: &Job, frame: &Frame) -> Result<()> {
         self.owed().remove(&job.step_index);
-        let Some((path, result)) = destination(job, frame)?.zip(frame.result(job.step_index)) else {
+        let Some((path, result)) = destination(job, frame)?.zip(frame.result(job.step_index))
+        else {
             return Ok(());
         };
-        match Some(&result).filter(|result| !result.has_rows).map(|result| result.output()).transpose()? {
+        match Some(&result)
+            .filter(|result| !result.has_rows)
+            .map(|result| result.output())
+            .transpose()?
+        {
             None => write_table(job, &path, &result.records),
             Some(answer) if answer.is_none() => Ok(()),
             Some(answer) => rows::save_answer(&path, &Json::of(&answer)),
@@ -43,13 +48,14 @@ impl Saves {
 
     pub fn write_what_is_owed(&self, run: &Run) -> Result<()> {
         let owed = std::mem::take(&mut *self.owed());
-        owed.iter().try_for_each(|(&step, path)| write_table(&run.steps[step].job, path, &run.stored(step)))
+        owed.iter().try_for_each(|(&step, path)| {
+            write_table(&run.steps[step].job, path, &run.stored(step))
+        })
     }
 }
 
 fn write_table(job: &Job, path: &Path, records: &Records) -> Result<()> {
-    rows::make_folder_for(path)?;
-    rows::save(path, rows::Output::of(&job.step, records)?)
+    rows::save(path, rows::Output { step: &job.step, records: Box::new(records) })
 }
 
 /// A model's or a row's text may name the file, but cannot lead out of where the author put it.
@@ -57,7 +63,9 @@ fn destination(job: &Job, frame: &Frame) -> Result<Option<PathBuf>> {
     let Some(template) = &job.step.wiring.save else { return Ok(None) };
     let path = PathBuf::from(frame.names.fill("`save`", template)?);
     let leaves = |path: &Path| {
-        let is_way_out = |part: &Component<'_>| matches!(part, Component::RootDir | Component::ParentDir) || part.as_os_str() == ".git";
+        let is_way_out = |part: &Component<'_>| {
+            matches!(part, Component::RootDir | Component::ParentDir) || part.as_os_str() == ".git"
+        };
         path.components().filter(is_way_out).count()
     };
     // The author's own part of it: up to the first value that is no input.
@@ -68,9 +76,12 @@ fn destination(job: &Job, frame: &Frame) -> Result<Option<PathBuf>> {
     if let Some(at) = template.match_indices("{{").map(|(at, _)| at).find(is_anothers) {
         let own = frame.names.fill("`save`", &template[..at]).unwrap_or_default() + &template[at..];
         if leaves(&path) > leaves(Path::new(&own)) {
-            return Err(Error::input(format!("`save` came out as {}, which leads out of its folder", path.display())));
+            return Err(Error::input(format!(
+                "`save` came out as {}, which leads out of its folder",
+                path.display()
+            )));
         }
     }
     let full = job.plan.dir.join(path);
-    rows::check_save(&full, &job.step).map(|()| Some(full))
+    rows::check_save(&full, &job.step).map(Some)
 }

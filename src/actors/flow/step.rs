@@ -24,7 +24,8 @@ impl FlowEffects {
     pub(super) fn open(&mut self, at: At, inbox: &Inbox<Msg>) {
         let (run, frame) = (self.run.clone(), self.scopes[&at.scope].frame.clone());
         let wiring = &self.file.plan.steps[at.step].wiring;
-        let is_due = wiring.when.as_ref().map_or(Ok(true), |when| frame.names.is_true("`when`", when));
+        let is_due =
+            wiring.when.as_ref().map_or(Ok(true), |when| frame.names.is_true("`when`", when));
         let opened = match is_due {
             Ok(false) => {
                 frame.set_result(at.step, empty(StepStatus::Skipped));
@@ -35,7 +36,8 @@ impl FlowEffects {
             Ok(true) => {
                 let inbox = inbox.clone();
                 return drop(tokio::task::spawn_blocking(move || {
-                    let listed = list_on_disk(&run, &frame, at.step).and_then(|()| reopen(&run, &frame, at));
+                    let listed =
+                        list_on_disk(&run, &frame, at.step).and_then(|()| reopen(&run, &frame, at));
                     inbox.post(or_broken(listed, &frame, at));
                 }));
             }
@@ -46,12 +48,17 @@ impl FlowEffects {
 
     fn list_in_memory(&mut self, at: At, frame: &Frame) -> Result<Msg> {
         let (mut open, mut seen) = (OpenStep::default(), HashMap::<String, u64>::new());
-        each_item(&self.run.steps[at.step].job, frame, None, |Listed { index, item, hash, .. }| {
-            let earlier = seen.entry(hash.clone()).and_modify(|count| *count += 1).or_default();
-            open.records.push(Record::of(index, item.clone(), None));
-            open.rows.push_back(row_in(frame, at, (index, item), (hash, *earlier)));
-            Ok(())
-        })?;
+        each_item(
+            &self.run.steps[at.step].job,
+            frame,
+            None,
+            |Listed { index, item, hash, .. }| {
+                let earlier = seen.entry(hash.clone()).and_modify(|count| *count += 1).or_default();
+                open.records.push(Record::of(index, item.clone(), None));
+                open.rows.push_back(row_in(frame, at, (index, item), (hash, *earlier)));
+                Ok(())
+            },
+        )?;
         let total = open.rows.len() as u64;
         self.open.insert(at, open);
         Ok(Msg::Opened { step: at.step, scope: at.scope, total, done: 0, failed: 0, error: None })
@@ -60,9 +67,14 @@ impl FlowEffects {
     /// Notes what became of an item in a group.
     pub(super) fn keep(&mut self, item: &Item, outcome: &Outcome) {
         let at = At::of(item);
-        let digest = Digest::of([item.agent.as_str(), outcome.output().map_or("", Json::get)]).to_u64();
+        let digest =
+            Digest::of([item.agent.as_str(), outcome.output().map_or("", Json::get)]).to_u64();
         let digest = if outcome.output().is_some() { digest } else { 0 };
-        match self.open.get_mut(&at).and_then(|open| Some((open.records.get_mut(item.index as usize)?, &mut open.digest))) {
+        match self
+            .open
+            .get_mut(&at)
+            .and_then(|open| Some((open.records.get_mut(item.index as usize)?, &mut open.digest)))
+        {
             Some((record, sum)) => {
                 *record = Record::of(item.index, record.item.clone(), Some(outcome));
                 *sum = sum.wrapping_add(digest);
@@ -74,7 +86,13 @@ impl FlowEffects {
         }
     }
 
-    pub(super) fn close(&mut self, at: At, (ok, failed): (u64, u64), error: Option<String>, inbox: &Inbox<Msg>) {
+    pub(super) fn close(
+        &mut self,
+        at: At,
+        (ok, failed): (u64, u64),
+        error: Option<String>,
+        inbox: &Inbox<Msg>,
+    ) {
         let (run, open) = (self.run.clone(), self.open.remove(&at).unwrap_or_default());
         let (digest, records) = match at.scope {
             0 => (run.journal.step_tally(at.step).digest(), run.stored(at.step)),
@@ -94,12 +112,15 @@ impl FlowEffects {
 
     fn kept(&self, at: At, records: Vec<Record>) -> Records {
         let flatten = self.file.plan.steps[at.step].wiring.flatten.clone();
-        Box::new(move |visit| records.iter().try_for_each(|it| it.clone().flattened(flatten.as_deref(), visit)))
+        Box::new(move |visit| {
+            records.iter().try_for_each(|it| it.clone().flattened(flatten.as_deref(), visit))
+        })
     }
 
     fn set_result(&self, at: At, has_failed: bool, digest: u64, records: Records) {
         let status = if has_failed { StepStatus::Failed } else { StepStatus::Ok };
-        let result = StepResult::new(status, digest, self.file.plan.steps[at.step].has_rows(), records);
+        let result =
+            StepResult::new(status, digest, self.file.plan.steps[at.step].has_rows(), records);
         self.scopes[&at.scope].frame.set_result(at.step, result);
     }
 }
@@ -113,7 +134,12 @@ impl Run {
 }
 
 /// An item of a step in a group. Its frame tells it from equal ones elsewhere.
-pub(super) fn row_in(frame: &Frame, at: At, (index, value): (u64, Json), (hash, earlier): (String, u64)) -> Row {
+pub(super) fn row_in(
+    frame: &Frame,
+    at: At,
+    (index, value): (u64, Json),
+    (hash, earlier): (String, u64),
+) -> Row {
     let occurrence = frame.identity.then([&*earlier.to_string()]).to_u64() >> 8;
     Row::new(at, index, hash, occurrence, value)
 }
@@ -126,7 +152,13 @@ fn empty(status: StepStatus) -> StepResult {
 fn or_broken(opened: Result<Msg>, frame: &Frame, at: At) -> Msg {
     opened.unwrap_or_else(|error| {
         frame.set_result(at.step, empty(StepStatus::Failed));
-        Msg::Closed { step: at.step, scope: at.scope, ok: 0, failed: 0, error: Some(error.to_string()) }
+        Msg::Closed {
+            step: at.step,
+            scope: at.scope,
+            ok: 0,
+            failed: 0,
+            error: Some(error.to_string()),
+        }
     })
 }
 
@@ -135,7 +167,8 @@ fn reopen(run: &Arc<Run>, frame: &Frame, at: At) -> Result<Msg> {
     let (items, job) = (run.journal.step_tally(at.step).items, &run.steps[at.step].job);
     run.saves.expect(job, frame)?;
     let failed = if run.options.keeps_failures { items.failed } else { 0 };
-    let first = (failed > 0).then(|| run.reader.read(|file| file.failures(at.step, 1))).transpose()?;
+    let first =
+        (failed > 0).then(|| run.reader.read(|file| file.failures(at.step, 1))).transpose()?;
     let error = first.and_then(|mut first| first.pop()).and_then(|record| {
         let place = job.step.has_items().then(|| format!("item {}: ", record.index));
         Some(place.unwrap_or_default() + &record.error?)

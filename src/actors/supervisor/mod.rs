@@ -14,6 +14,7 @@ use actix::{Actor, Addr, ArbiterHandle, Context, Handler, Message};
 
 use super::Run;
 use super::engine::{Deliver, Hold, Inbox, Wake};
+use super::landing::Place;
 use super::subagent::{Crew, Subagent};
 use crate::domain::agent::{self, Agent, Asking, Ending, Job, Order};
 use crate::domain::event::{EventKind, RunEvent};
@@ -53,6 +54,8 @@ struct Member {
     order: Option<(AgentId, Order)>,
     job: Arc<Job>,
     toolbox: Toolbox,
+    /// The worktree of an item's group.
+    place: Option<Arc<Place>>,
     cancel: CancelToken,
     /// Its parent has stopped it, or has failed.
     is_aborted: bool,
@@ -84,7 +87,7 @@ enum Seed {
 
 /// All that the supervisor hears.
 pub(super) enum Call {
-    SpawnItem { item: Item, start: Box<(Agent, agent::Msg)> },
+    SpawnItem { item: Item, start: Box<(Agent, agent::Msg)>, place: Option<Arc<Place>> },
     SetSlots(usize),
     PassOnDecisions,
     CancelAll(OnCancel),
@@ -113,7 +116,7 @@ impl Handler<Call> for Supervisor {
 
     fn handle(&mut self, call: Call, _: &mut Context<Self>) {
         match call {
-            Call::SpawnItem { item, start } => self.add_item(item, start),
+            Call::SpawnItem { item, start, place } => self.add_item(item, start, place),
             Call::SetSlots(slots) => self.tree.slots = slots,
             Call::PassOnDecisions => self.pass_on_decisions(),
             Call::CancelAll(how) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Call, Life, Member, Seed, Supervisor};
 use crate::actors::engine::{Start, mailbox};
+use crate::actors::landing::Place;
 use crate::actors::subagent::AgentEffects;
 use crate::domain::agent::{Agent, Ending, Job, Msg, Order};
 use crate::domain::ids::{AgentId, Item};
@@ -21,6 +22,7 @@ impl Member {
             order: None,
             job,
             toolbox,
+            place: None,
             cancel,
             is_aborted: false,
             life,
@@ -32,12 +34,17 @@ impl Member {
 }
 
 impl Supervisor {
-    pub(super) fn add_item(&mut self, item: Item, start: Box<(Agent, Msg)>) {
+    pub(super) fn add_item(
+        &mut self,
+        item: Item,
+        start: Box<(Agent, Msg)>,
+        place: Option<Arc<Place>>,
+    ) {
         if self.tree.get(&item.agent).is_none() {
             let (id, step) = (item.agent.clone(), &self.run.steps[item.step]);
             let (job, toolbox) = (step.job.clone(), step.toolbox.clone());
             let member = Member::new(item, job, toolbox, self.cancel.child(), Seed::Item(start));
-            self.tree.add(id, None, member);
+            self.tree.add(id, None, Member { place, ..member });
         }
     }
 
@@ -64,7 +71,14 @@ impl Supervisor {
             return self.end(id, Ending::Stopped(None));
         }
         match std::mem::replace(&mut member.life, Life::Between) {
-            Life::Unstarted(Seed::Item(start)) => self.start(id, *start),
+            Life::Unstarted(Seed::Item(start)) => {
+                let lent =
+                    member.place.as_ref().map(|place| place.lend(&member.toolbox)).transpose();
+                let start = lent
+                    .map(|lent| lent.into_iter().for_each(|lent| member.toolbox = lent))
+                    .map(|()| *start);
+                self.start_or_fail(id, start);
+            }
             Life::Unstarted(Seed::Child { may_have_begun }) if member.has_worktree() => {
                 let (dir, agent) =
                     (member.toolbox.dir().unwrap_or(&self.file.plan.dir).to_owned(), id.clone());
@@ -103,12 +117,18 @@ impl Supervisor {
             let first = agent.take_up(order, member.item.index, self.run.metering, is_fork);
             Ok((agent, first))
         };
-        match prepare() {
-            Ok(start) => self.start(id, start),
-            Err(error) => {
+        let start = prepare();
+        self.start_or_fail(id, start);
+    }
+
+    fn start_or_fail(&mut self, id: &AgentId, start: Result<(Agent, Msg)>) {
+        match (start, self.tree.get(id)) {
+            (Ok(start), _) => self.start(id, start),
+            (Err(error), Some(member)) => {
                 let outcome = Agent::new(member.job.clone()).failure(error.to_string());
                 self.end(id, Ending::Finished(outcome));
             }
+            (Err(_), None) => {}
         }
     }
 
@@ -128,6 +148,7 @@ impl Supervisor {
             id.clone(),
             member.job.clone(),
             member.toolbox.clone(),
+            member.place.clone(),
         );
         lane.arbiter
             .spawn_fn(move || mailbox.start(run, Start { agent, state, first, effects, policy }));

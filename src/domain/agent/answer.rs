@@ -9,6 +9,9 @@ use crate::domain::routing::Cause;
 use crate::domain::template::Names;
 use crate::domain::text::{Json, Text};
 
+/// A merge can fail for no fault of the agent's, so this many cost it no attempt.
+const EXCUSED_MERGES: u32 = 2;
+
 /// An answer on its way through the step's checks.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Checking {
@@ -56,15 +59,29 @@ impl Agent {
     /// Goes on from the check that `checking` has reached.
     pub(super) fn check(&mut self, mut checking: Checking) -> Vec<Cmd> {
         let job = self.job.clone();
+        let names =
+            self.names.as_ref().and_then(|all| Names::from_snapshot(all).ok()).unwrap_or_default();
         let (cmds, judge) = loop {
-            let names =
-                Names { output: &checking.output, item: self.item.as_ref(), index: self.index };
+            let (turn, at, output) = (self.turn, checking.at, &checking.output);
             let Some((checks, step)) =
-                job.checks.as_ref().and_then(|all| Some((all, all.step(checking.at, &names)?)))
+                job.checks.as_ref().and_then(|all| Some((all, all.step(at, &names, output)?)))
             else {
-                return self.accept(checking);
+                if !self.is_merging(at) {
+                    return self.accept(checking);
+                }
+                match job.checks.as_ref().map_or(Ok(Vec::new()), |all| all.commands(&names, output))
+                {
+                    Ok(commands) => {
+                        break (
+                            vec![Cmd::Merge { turn, at, commands, output: output.clone() }],
+                            None,
+                        );
+                    }
+                    Err(error) => {
+                        return self.on_finding(checking, Finding::Broken(error.to_string()));
+                    }
+                }
             };
-            let (turn, at) = (self.turn, checking.at);
             match (step, checking.finding.clone()) {
                 _ if checking.reused.is_some() && !checks.may_have_changed(at) => {}
                 (_, Some(finding)) => {
@@ -101,6 +118,11 @@ impl Agent {
         if self.aside.is_some() { self.call(None) } else { cmds }
     }
 
+    /// Landing the work is the last of the checks.
+    fn is_merging(&self, at: usize) -> bool {
+        self.job.step.wiring.merges && at == self.job.step.checks.len()
+    }
+
     pub(super) fn is_checking(&self, at: usize) -> bool {
         self.state == State::Checking
             && self.checking.as_ref().is_some_and(|checking| checking.at == at)
@@ -118,11 +140,20 @@ impl Agent {
             }
             Finding::Broken(why) => {
                 // A resume makes the check again, and does not ask for another answer.
+                let what = if self.is_merging(checking.at) {
+                    "its work could not land"
+                } else {
+                    "its answer could not be checked"
+                };
                 self.checking = Some(Box::new(Checking { finding: None, ..checking }));
-                self.fail(format!("its answer could not be checked: {why}"))
+                self.fail(format!("{what}: {why}"))
             }
             Finding::Failed(_) if checking.reused.is_some() => self.take_turn(None, None),
-            Finding::Failed(reason) => self.reject(reason),
+            Finding::Failed(reason) => {
+                self.excused +=
+                    u32::from(self.is_merging(checking.at) && self.excused < EXCUSED_MERGES);
+                self.reject(reason)
+            }
         }
     }
 
@@ -146,7 +177,7 @@ impl Agent {
     pub(super) fn on_rejection(&mut self, reason: String, feedback: Text) -> Vec<Cmd> {
         self.history.push(Message::User(feedback));
         self.rejections += 1;
-        if self.rejections < self.job.step.attempts {
+        if self.rejections < self.job.step.attempts + self.excused {
             self.call(None)
         } else if self.can_climb() {
             self.route(Cause::AttemptsFailed)

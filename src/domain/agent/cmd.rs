@@ -38,6 +38,20 @@ pub enum Cmd {
         command: String,
         output: Json,
     },
+    /// Land the work, making these checks again if other work has come in.
+    Merge {
+        turn: TurnId,
+        at: usize,
+        commands: Vec<String>,
+        output: Json,
+    },
+    /// Put a pipeline's question to a person.
+    Ask(Asking, String),
+    RunCommand {
+        turn: TurnId,
+        script: Text,
+        stdin: Option<Text>,
+    },
     RunTool {
         call: CallRef,
         /// What its approver wrote.

@@ -46,6 +46,17 @@ pub struct Outcome {
     /// What that model used, if it is not the top of its ladder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Box<Usage>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leavings: Option<Box<Leavings>>,
+}
+
+/// What a command or a group leaves besides an answer or an error.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Leavings {
+    /// What it came up with, though it failed.
+    pub output: Option<Json>,
+    pub exit_code: Option<i32>,
+    pub stderr: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +67,19 @@ pub enum Answer {
 }
 
 impl Outcome {
+    /// One that no conversation led to.
+    pub fn derived(answer: Answer) -> Self {
+        Self { answer, model: "".into(), digest: 0, used: None, leavings: None }
+    }
+
+    /// Fails, but keeps what it came up with.
+    pub fn into_failure(mut self, why: String) -> Self {
+        if let Answer::Output(output) = std::mem::replace(&mut self.answer, Answer::Error(why)) {
+            self.leavings.get_or_insert_default().output = Some(output);
+        }
+        self
+    }
+
     pub fn status(&self) -> ItemStatus {
         self.output().map_or(ItemStatus::Failed, |_| ItemStatus::Ok)
     }

@@ -29,21 +29,33 @@ impl Agent {
         }
         self.turn.0 += u32::from(!is_open);
         let prompt = match work {
-            Work::Command { idempotent } if *idempotent || !is_in_doubt => return self.run_command(),
+            Work::Command { idempotent } if *idempotent || !is_in_doubt => {
+                return self.run_command();
+            }
             Work::Command { .. } => {
                 self.has_stalled = true;
-                format!("This was cut short, and may have done part of its work. Run it again?\n{}", self.history.task().plain())
+                format!(
+                    "This was cut short, and may have done part of its work. Run it again?\n{}",
+                    self.history.task().plain()
+                )
             }
             _ => self.history.task().plain().into_owned(),
         };
         self.state = State::Errand(Errand::Asking);
         let tool = format!("step {}", self.job.step.name);
-        vec![Cmd::Ask(Asking { turn: self.turn, call_id: self.job.step.name.clone(), tool }, prompt)]
+        vec![Cmd::Ask(
+            Asking { turn: self.turn, call_id: self.job.step.name.clone(), tool },
+            prompt,
+        )]
     }
 
     fn run_command(&mut self) -> Vec<Cmd> {
         (self.state, self.has_stalled) = (State::Errand(Errand::Running), false);
-        vec![Cmd::RunCommand { turn: self.turn, script: self.history.task().clone(), stdin: self.system.clone() }]
+        vec![Cmd::RunCommand {
+            turn: self.turn,
+            script: self.history.task().clone(),
+            stdin: self.system.clone(),
+        }]
     }
 
     pub(super) fn errand_expects(&self, msg: &Msg, errand: Errand) -> bool {
@@ -79,13 +91,19 @@ impl Agent {
     fn on_ran(&mut self, Ran { trouble, exit_code, stdout, stderr }: Ran) -> Vec<Cmd> {
         let (stdout, stderr) = (stdout.plain(), stderr.trim().to_owned());
         let printed = || Json::of(stdout.trim());
-        let shaped = self.job.shape.as_ref().map_or_else(|| Ok(printed()), |shape| shape.find_in(&stdout));
+        let shaped =
+            self.job.shape.as_ref().map_or_else(|| Ok(printed()), |shape| shape.find_in(&stdout));
         let (answer, output) = match (trouble, shaped) {
             (None, Ok(output)) => (Answer::Output(output), None),
-            (None, Err(why)) => (Answer::Error(format!("what it printed does not fit `returns`: {why}")), Some(printed())),
+            (None, Err(why)) => (
+                Answer::Error(format!("what it printed does not fit `returns`: {why}")),
+                Some(printed()),
+            ),
             (Some(trouble), shaped) => {
                 let said = abridge(if stderr.is_empty() { stdout.trim() } else { &stderr }, 600);
-                let error = format!("the command {trouble}: {said}").trim_end_matches([':', ' ']).to_owned();
+                let error = format!("the command {trouble}: {said}")
+                    .trim_end_matches([':', ' '])
+                    .to_owned();
                 (Answer::Error(error), Some(shaped.unwrap_or_else(|_| printed())))
             }
         };

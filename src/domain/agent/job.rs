@@ -11,6 +11,7 @@ use crate::domain::shape::Shape;
 use crate::domain::template::Prompts;
 use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
+use crate::domain::wiring::Work;
 use crate::error::{Error, Result};
 
 #[derive(Debug, PartialEq)]
@@ -22,6 +23,7 @@ pub struct Job {
     pub step: StepPlan,
     pub shape: Option<Arc<Shape>>,
     pub checks: Option<Checks>,
+    pub prompts: Arc<Prompts>,
     /// The system prompt of agents that have none of their own.
     pub system: Option<Text>,
     pub brief: Option<Arc<Brief>>,
@@ -37,10 +39,13 @@ impl Job {
                 step: step.clone(),
                 shape: step.schema.clone().map(Shape::new).transpose()?.map(Arc::new),
                 checks: (!step.checks.is_empty()).then(|| Checks::new(&step.checks)).transpose()?,
+                prompts: Arc::new(Prompts::new(step)?),
                 system: None,
                 brief: None,
             };
-            job.system = job.system_prompt(job.prompts()?.fixed_system());
+            if step.wiring.work == Work::Agent {
+                job.system = job.system_prompt(job.prompts.fixed_system());
+            }
             Ok(Arc::new(job))
         };
         plan.steps.iter().enumerate().map(job).collect()
@@ -68,6 +73,7 @@ impl Job {
             step,
             shape: None,
             checks: None,
+            prompts: self.prompts.clone(),
             system: kind.system.as_deref().map(Text::new),
             brief: Some(brief.clone()),
         }))
@@ -87,17 +93,13 @@ impl Job {
     }
 
     pub fn is_in_worktree(&self) -> bool {
-        self.brief.as_ref().is_some_and(|brief| brief.in_worktree)
+        self.brief.as_ref().map_or(self.step.wiring.in_worktree, |brief| brief.in_worktree)
     }
 
     /// A call that cannot be made changes nothing: all it does is get an error.
     pub fn effect_of(&self, call: &ToolCall) -> Effect {
         let can_be_made = |_: &_| call.malformed.is_none() && self.step.tools.contains(&call.name);
         self.plan.effects.get(&call.name).copied().filter(can_be_made).unwrap_or(Effect::Reads)
-    }
-
-    pub fn prompts(&self) -> Result<Prompts> {
-        Prompts::new(&self.step.prompt, self.step.system.as_deref())
     }
 
     /// The user's system prompt, followed by what the shape asks for.

@@ -44,7 +44,8 @@ impl Agent {
     pub(super) fn on_verdict(&mut self, verdict: &Verdict, cause: &Cause) -> Vec<Cmd> {
         let note = self.leave_rung(cause);
         (self.rung, self.rejections, self.cut_offs, self.failed_calls) = (verdict.rung, 0, 0, 0);
-        (self.reported_window, self.summary_room, self.used) = (None, None, Usage::default());
+        (self.reported_window, self.summary_room, self.used, self.excused) =
+            (None, None, Usage::default(), 0);
         self.take_turn(Some(verdict.rule), note)
     }
 

@@ -9,6 +9,7 @@ mod children;
 mod cmd;
 mod dispatch;
 mod ending;
+mod errand;
 mod history;
 mod job;
 mod ladder;
@@ -25,10 +26,11 @@ use call::Aside;
 use children::Children;
 pub use cmd::{Asking, Call, CallRef, Cmd, Order};
 use dispatch::Dispatch;
-pub use ending::{Answer, Ending, Lack, Outcome, Pause};
+pub use ending::{Answer, Ending, Lack, Leavings, Outcome, Pause};
+use errand::Errand;
 use history::History;
 pub use job::Job;
-pub use msg::{Beginning, CallRecord, Failover, Metering, Msg, News, Opening, Purpose};
+pub use msg::{Beginning, CallRecord, Failover, Metering, Msg, News, Opening, Purpose, Ran};
 pub use own_tools::{ESCALATE_TOOL, OWN_TOOLS};
 use round::Round;
 
@@ -46,8 +48,8 @@ pub struct Agent {
     job: Arc<Job>,
     state: State,
     index: u64,
-    /// Its row, if a check needs that.
-    item: Option<Json>,
+    /// What its checks use besides the answer.
+    names: Option<Json>,
     system: Option<Text>,
     history: History,
     metering: Metering,
@@ -71,6 +73,8 @@ pub struct Agent {
     replies: u32,
     /// Answers rejected on this rung, against `attempts`.
     rejections: u32,
+    /// Rejections on this rung that other items' work brought about, and that do not count.
+    excused: u32,
     /// Failures of the current call, against `retry.max_attempts`.
     failed_calls: u32,
     /// How often a default output limit has cut a reply off.
@@ -106,6 +110,7 @@ enum State {
     Rejecting {
         reason: String,
     },
+    Errand(Errand),
     Ended(Ending),
 }
 
@@ -147,7 +152,7 @@ impl Agent {
             job,
             state: State::New,
             index: 0,
-            item: None,
+            names: None,
             system: None,
             history: History::new(Text::new("")),
             metering: Metering::Off,
@@ -162,6 +167,7 @@ impl Agent {
             dispatch: None,
             replies: 0,
             rejections: 0,
+            excused: 0,
             failed_calls: 0,
             cut_offs: 0,
             summary_room: None,
@@ -191,6 +197,7 @@ impl Agent {
             (Msg::Resumed { .. } | Msg::Continued { .. }, _) => true,
             (Msg::ChildEnded(news), _) => self.children.is_busy(news.name),
             (Msg::Cancelled | Msg::TimedOut, _) => self.ending().is_none(),
+            (_, State::Errand(errand)) => self.errand_expects(msg, *errand),
             (Msg::Routed(verdict), State::Routing(_)) => verdict.rung < self.job.step.ladder.len(),
             (Msg::Classify, State::Routing(_)) => true,
             (Msg::Reserved { turn, .. }, State::Reserving)
@@ -262,6 +269,7 @@ impl Agent {
             Msg::OutsideResult { result, .. } => self.on_outside_tool(Message::Tool(result)),
             Msg::Cancelled => return self.cancel(),
             Msg::TimedOut => return self.time_out(),
+            msg if self.is_an_errand() => return self.on_errand(msg),
             msg if has_own_calls => return self.on_own_call(msg),
             Msg::Asked { asking, is_live, .. } => return self.on_question(asking, is_live),
             Msg::Cleared { call_id, .. } => return self.on_permit(&call_id, Permit::Later),
@@ -275,18 +283,30 @@ impl Agent {
                 return self
                     .on_permit(&result.call_id, Permit::Deny(result.text.plain().into_owned()));
             }
-            Msg::ToolFinished { .. } => {}
+            Msg::ToolFinished { .. } | Msg::Ran { .. } => {}
         }
         Vec::new()
     }
 
     fn start(&mut self, beginning: Beginning) -> Vec<Cmd> {
         let Beginning {
-            index, prompt, system, metering, task, item, verdict, opening, reused, ..
+            index,
+            prompt,
+            system,
+            metering,
+            task,
+            names,
+            verdict,
+            opening,
+            reused,
+            ..
         } = beginning;
         self.history = History::new(prompt);
         self.system = system.or_else(|| self.job.system.clone());
-        (self.index, self.metering, self.task, self.item) = (index, metering, task, item);
+        (self.index, self.metering, self.task, self.names) = (index, metering, task, names);
+        if self.is_an_errand() {
+            return self.run_errand();
+        }
         self.rung =
             verdict.as_ref().map_or(0, |verdict| verdict.rung.min(self.job.step.ladder.len() - 1));
         match (opening, reused) {
@@ -305,6 +325,9 @@ impl Agent {
 
     fn resume(&mut self, metering: Metering, is_fork: bool) -> Vec<Cmd> {
         self.begin_sitting(metering);
+        if self.is_an_errand() {
+            return self.run_errand();
+        }
         if is_fork {
             self.forget_backend_sessions();
             self.warn_of_a_new_worktree();
@@ -324,7 +347,7 @@ impl Agent {
             }
             State::Ended(ending) if ending.has_an_answer() && self.queued.is_empty() => Vec::new(),
             State::Ended(Ending::Finished(_)) => {
-                (self.replies, self.rejections) = (0, 0);
+                (self.replies, self.rejections, self.excused) = (0, 0, 0);
                 self.call(None)
             }
             _ => self.call(None),
@@ -335,8 +358,7 @@ impl Agent {
     fn cancel(&mut self) -> Vec<Cmd> {
         self.cancelled = true;
         // A swarm's calls in flight are paid for, and a resume would pay for them again.
-        let worth_waiting = self.job.is_batch() && self.model().api != Api::Local;
-        if worth_waiting && self.state == State::Calling {
+        if self.state == State::Calling && self.job.is_batch() && self.model().api != Api::Local {
             Vec::new()
         } else {
             vec![Cmd::CancelTurn]
@@ -353,7 +375,7 @@ impl Agent {
     fn only_waits(&self) -> bool {
         match &self.state {
             State::Tools(round) => !round.is_busy(),
-            State::Lingering => true,
+            State::Lingering | State::Errand(Errand::Waiting) => true,
             state => self.visit().is_some_and(|visit| visit.waits_for_a_person(state)),
         }
     }
@@ -377,7 +399,9 @@ impl Agent {
         };
         let digest = self.history.digest().then([said]).to_u64();
         let used = (self.rung + 1 < self.job.step.ladder.len()).then(|| Box::new(self.used));
-        Outcome { answer, model: self.model().name.clone(), digest, used }
+        let model =
+            self.job.step.ladder.get(self.rung).map_or("".into(), |model| model.name.clone());
+        Outcome { answer, model, digest, used, leavings: None }
     }
 
     fn fail(&mut self, error: String) -> Vec<Cmd> {

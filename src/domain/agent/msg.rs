@@ -108,6 +108,11 @@ pub enum Msg {
         at: usize,
         finding: Finding,
     },
+    /// A pipeline's command has ended.
+    Ran {
+        turn: TurnId,
+        ran: Box<Ran>,
+    },
     /// The answer was not acceptable, and `feedback` tells the model why.
     Rejected {
         turn: TurnId,
@@ -137,11 +142,11 @@ pub struct Beginning {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub brief: Option<Arc<Brief>>,
     /// For a child, which of its prompts this is, from 1.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "crate::domain::is_default")]
     pub task: u32,
-    /// Its row, if a check needs that.
+    /// What its checks use besides the answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub item: Option<Json>,
+    pub names: Option<Json>,
     /// The rung that a row starts on, if there are several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
@@ -155,8 +160,8 @@ pub struct Beginning {
 
 impl Beginning {
     pub fn new(index: u64, prompt: Text, metering: Metering) -> Self {
-        let (system, brief, item, verdict, opening, reused) = Default::default();
-        Self { index, prompt, system, metering, brief, task: 0, item, verdict, opening, reused }
+        let (system, brief, names, verdict, opening, reused) = Default::default();
+        Self { index, prompt, system, metering, brief, task: 0, names, verdict, opening, reused }
     }
 }
 
@@ -243,6 +248,11 @@ pub struct CallRecord {
     pub purpose: Option<Purpose>,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ran {
+    /// How it ended, unless that was well.
+    pub trouble: Option<String>,
+    pub exit_code: Option<i32>,
+    pub stdout: Text,
+    pub stderr: String,
 }

@@ -91,7 +91,9 @@ impl Machine for Flow {
                 self.release(item.step);
                 self.stop(pause.map_or(Stop::Cancelled, Stop::Paused), &mut cmds);
             }
-            Msg::Closed { step, scope, error, .. } => self.settle(At { scope, step }, error, &mut cmds),
+            Msg::Closed { step, scope, error, .. } => {
+                self.settle(At { scope, step }, error, &mut cmds)
+            }
             Msg::ConcurrencyChanged(concurrency) => {
                 self.concurrency = concurrency.max(1) as u64;
                 cmds.push(Cmd::SetSlots(concurrency.max(1)));
@@ -117,7 +119,11 @@ impl Machine for Flow {
 
     fn phase(&self) -> Phase {
         let has_stopped = self.stop.is_some() && self.agents <= self.held;
-        if self.ending.is_some() || has_stopped || self.waits_on_disk() { Phase::Exited } else { Phase::Busy }
+        if self.ending.is_some() || has_stopped || self.waits_on_disk() {
+            Phase::Exited
+        } else {
+            Phase::Busy
+        }
     }
 
     fn interruption(_: Interruption) -> Msg {
@@ -148,7 +154,9 @@ impl Flow {
     /// How the sitting ends if it ends now.
     pub fn verdict(&self) -> Verdict {
         let (status, error, lacks) = match (&self.stop, &self.ending) {
-            (Some(Stop::Paused(pause)), _) => (Status::Paused, Some(pause.message.clone()), Some(pause.lacks)),
+            (Some(Stop::Paused(pause)), _) => {
+                (Status::Paused, Some(pause.message.clone()), Some(pause.lacks))
+            }
             (None, None) if self.waits_on_disk() => (Status::Waiting, None, None),
             (_, None) => (Status::Cancelled, None, None),
             (_, Some(None)) => (Status::Ok, None, None),
@@ -168,8 +176,14 @@ impl Flow {
 
     fn answers_an_errand(&self, msg: &Msg) -> bool {
         match msg {
-            Msg::Finished { item, .. } => self.plan.steps.get(item.step).is_some_and(|it| !it.wiring.has_agents()),
-            Msg::Opened { .. } | Msg::Searched { .. } | Msg::Skipped(_) | Msg::Entered { .. } | Msg::Closed { .. } => true,
+            Msg::Finished { item, .. } => {
+                self.plan.steps.get(item.step).is_some_and(|it| !it.wiring.has_agents())
+            }
+            Msg::Opened { .. }
+            | Msg::Searched { .. }
+            | Msg::Skipped(_)
+            | Msg::Entered { .. }
+            | Msg::Closed { .. } => true,
             _ => false,
         }
     }
@@ -210,11 +224,18 @@ impl Flow {
 
     fn occupy(&mut self, step: usize, count: u64) {
         self.under_way[step] += count;
-        *if self.plan.steps[step].wiring.has_agents() { &mut self.agents } else { &mut self.errands } += count;
+        *if self.plan.steps[step].wiring.has_agents() {
+            &mut self.agents
+        } else {
+            &mut self.errands
+        } += count;
     }
 
     fn release(&mut self, step: usize) {
-        let Some((count, plan)) = self.under_way.get_mut(step).zip(self.plan.steps.get(step)) else { return };
+        let Some((count, plan)) = self.under_way.get_mut(step).zip(self.plan.steps.get(step))
+        else {
+            return;
+        };
         *count = count.saturating_sub(1);
         self.agents = self.agents.saturating_sub(u64::from(plan.wiring.has_agents()));
     }
@@ -231,7 +252,9 @@ impl Flow {
     fn spawn(&mut self, cmds: &mut Vec<Cmd>) {
         loop {
             let open = self.ready.iter().filter_map(|&at| Some((at, self.room(at)?)));
-            let rank = |(at, _): &(At, u64)| (Reverse(self.plan.steps[at.step].wiring.depth), self.under_way[at.step]);
+            let rank = |(at, _): &(At, u64)| {
+                (Reverse(self.plan.steps[at.step].wiring.depth), self.under_way[at.step])
+            };
             let Some((at, room)) = open.min_by_key(rank) else { return };
             let is_alone = self.ready.len() == 1;
             let Some(counts) = self.counts(at) else { return };
@@ -249,13 +272,17 @@ impl Flow {
     fn room(&self, at: At) -> Option<u64> {
         let wiring = &self.plan.steps[at.step].wiring;
         // An outside agent that waits for a person who is there is a whole process.
-        let is_dear = self.held > 0 && self.attended && self.plan.steps.iter().any(StepPlan::has_an_outside_agent);
+        let is_dear = self.held > 0
+            && self.attended
+            && self.plan.steps.iter().any(StepPlan::has_an_outside_agent);
         let limit = self.concurrency + self.held.min(if is_dear { 0 } else { MOST_HELD });
         let shared = match wiring.has_agents() {
             true => limit.saturating_sub(self.agents),
             false => (limit + self.stalls.count()).saturating_sub(self.running_in(at)),
         };
-        let own = wiring.concurrency.map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.under_way[at.step]));
+        let own = wiring
+            .concurrency
+            .map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.under_way[at.step]));
         Some(shared.min(own)).filter(|&room| room > 0)
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::agent::{Ending, Outcome, Pause};
 use crate::domain::ids::Item;
+use crate::domain::is_default;
 use crate::domain::money::Usd;
 use crate::domain::permissions::{Decision, Permissions};
 
@@ -26,6 +27,36 @@ pub struct Options {
     /// A rung that is down is passed over, instead of pausing the run.
     #[serde(default)]
     pub failover: bool,
+    /// Items that failed in earlier sittings are not tried again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_failures: bool,
+}
+
+/// A step in one pass through its group. Scope 0 is the pipeline's own; the others are numbered anew
+/// in each sitting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct At {
+    pub scope: u64,
+    pub step: usize,
+}
+
+impl At {
+    pub fn of(item: &Item) -> Self {
+        Self { scope: item.scope, step: item.step }
+    }
+}
+
+/// How an outcome came by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// From its agent, or if it is reused, from a search.
+    #[default]
+    Here,
+    /// It is reused, but was looked up only once its item had been started.
+    Spawned,
+    /// It is on record already, and is told again because its step has been opened anew.
+    EarlierSitting,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,11 +64,26 @@ pub struct Options {
 pub enum Msg {
     /// A sitting begins: the run's first, or a resume.
     Began(Options),
-    /// `done` items succeeded in earlier sittings. Those that failed are to be tried again.
+    /// `done` items succeeded in earlier sittings. Of those that failed, `failed` stay so, the
+    /// first with this `error`, and the rest are to be tried again.
     Opened {
         step: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        scope: u64,
         total: u64,
         done: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        failed: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
+    },
+    /// Its `when` is false.
+    Skipped(At),
+    /// An item of a group begins a round, as this scope.
+    Entered {
+        item: Item,
+        scope: u64,
+        round: u32,
     },
     /// Rows before `next` have been looked up among earlier runs' answers; `None` means all have.
     Searched {
@@ -49,9 +95,8 @@ pub enum Msg {
         outcome: Outcome,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         reused: bool,
-        /// Though reused, it had an agent, to make its checks again.
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        rechecked: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        origin: Origin,
     },
     Stalled {
         item: Item,
@@ -64,8 +109,12 @@ pub enum Msg {
     },
     Closed {
         step: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        scope: u64,
         ok: u64,
         failed: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
     },
     ConcurrencyChanged(usize),
     /// A child lacks something that the whole run needs.
@@ -89,10 +138,10 @@ impl Msg {
     pub fn ended(item: Item, ending: Ending) -> Self {
         match ending {
             Ending::Finished(outcome) => {
-                Self::Finished { item, outcome, reused: false, rechecked: false }
+                Self::Finished { item, outcome, reused: false, origin: Origin::Here }
             }
             Ending::Reused(outcome) => {
-                Self::Finished { item, outcome, reused: true, rechecked: true }
+                Self::Finished { item, outcome, reused: true, origin: Origin::Spawned }
             }
             Ending::Stalled { outcome, again } => Self::Stalled { item, outcome, again },
             Ending::Stopped(pause) => Self::Stopped { item, pause },
@@ -102,6 +151,7 @@ impl Msg {
     pub fn item(&self) -> Option<&Item> {
         match self {
             Self::Finished { item, .. }
+            | Self::Entered { item, .. }
             | Self::Stalled { item, .. }
             | Self::Stopped { item, .. } => Some(item),
             _ => None,
@@ -111,9 +161,7 @@ impl Msg {
 
 #[derive(Debug, PartialEq)]
 pub enum Cmd {
-    Open {
-        step: usize,
-    },
+    Open(At),
     /// Look for earlier answers to some rows, starting at `from`.
     Search {
         step: usize,
@@ -121,8 +169,25 @@ pub enum Cmd {
     },
     /// Start the next `count` items that have no outcome.
     Spawn {
-        step: usize,
+        at: At,
         count: u64,
+    },
+    /// Hold on to the outcome of an item in a group, for the steps after it.
+    Keep {
+        item: Item,
+        outcome: Outcome,
+    },
+    /// Make the step's result known, and save it.
+    Close {
+        at: At,
+        ok: u64,
+        failed: u64,
+        error: Option<String>,
+    },
+    /// Every step of the scope has ended.
+    Leave {
+        scope: u64,
+        failure: Option<String>,
     },
     /// Put a message on record, and then deliver it.
     Record(Msg),

@@ -19,7 +19,9 @@ enum Stage {
     /// It is being opened, or closed.
     Between,
     Open(Counts),
-    Ended { lets_others_run: bool },
+    Ended {
+        lets_others_run: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,7 +88,9 @@ impl Flow {
             self.ready.insert(at);
         } else if counts.running == 0 && !is_stopping {
             let Counts { ok, failed, error, .. } = std::mem::take(counts);
-            let error = error.map(|error| if failed > 1 { format!("{failed} items failed; {error}") } else { error });
+            let error = error.map(|error| {
+                if failed > 1 { format!("{failed} items failed; {error}") } else { error }
+            });
             self.ready.remove(&at);
             if self.is_plain(at) {
                 return self.settle(at, error, cmds);
@@ -111,7 +115,11 @@ impl Flow {
         let error = error.filter(|_| at.scope == 0 || !step.wiring.continues);
         let is_named = plan.is_a_pipeline() && !plan.is_wrapped(at.step);
         if let Some((error, scope)) = error.zip(self.scopes.get_mut(&at.scope)) {
-            scope.failure.get_or_insert(if is_named { format!("step `{}`: {error}", step.name) } else { error });
+            scope.failure.get_or_insert(if is_named {
+                format!("step `{}`: {error}", step.name)
+            } else {
+                error
+            });
         }
         self.open_what_is_due(at.scope, cmds);
     }
@@ -132,7 +140,8 @@ impl Flow {
             };
             self.stage(at).into_iter().for_each(|stage| *stage = next.clone());
         }
-        let is_over = |scope: &Scope| scope.stages.iter().all(|stage| matches!(stage, Stage::Ended { .. }));
+        let is_over =
+            |scope: &Scope| scope.stages.iter().all(|stage| matches!(stage, Stage::Ended { .. }));
         if self.scopes.get(&id).is_some_and(is_over) {
             let failure = self.scopes.remove(&id).and_then(|scope| scope.failure);
             match id {
@@ -150,7 +159,10 @@ impl Flow {
             Stage::Ended { lets_others_run } => Some(may_run && *lets_others_run),
             _ => None,
         };
-        let mut pending = scope.members.clone().filter(|&step| stage(step) == Some(&Stage::Pending));
-        pending.find_map(|step| Some((step, self.plan.steps[step].wiring.needs.iter().try_fold(true, lets)?)))
+        let mut pending =
+            scope.members.clone().filter(|&step| stage(step) == Some(&Stage::Pending));
+        pending.find_map(|step| {
+            Some((step, self.plan.steps[step].wiring.needs.iter().try_fold(true, lets)?))
+        })
     }
 }

@@ -24,7 +24,13 @@ impl Stalls {
 }
 
 impl Flow {
-    pub(super) fn on_stall(&mut self, item: Item, outcome: Outcome, again: bool, cmds: &mut Vec<Cmd>) {
+    pub(super) fn on_stall(
+        &mut self,
+        item: Item,
+        outcome: Outcome,
+        again: bool,
+        cmds: &mut Vec<Cmd>,
+    ) {
         self.stalls.items.push((item, outcome));
         // Rows that stalled before are no sign of an outage, or a resume would never get past them.
         self.stalls.new += usize::from(!again);

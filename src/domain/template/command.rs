@@ -48,8 +48,10 @@ impl CommandTemplate {
         let value = format!("${{callsheet_{}}}", self.placeholders.len());
         self.script += &match within {
             Some(Within::Document(_, false)) => {
-                return Err(Error::input(format!("`{placeholder}` stands in a here-document whose word is quoted"))
-                    .next("leave the word unquoted, or pass the value by `stdin`"));
+                return Err(Error::input(format!(
+                    "`{placeholder}` stands in a here-document whose word is quoted"
+                ))
+                .next("leave the word unquoted, or pass the value by `stdin`"));
             }
             Some(Within::Double | Within::Arithmetic | Within::Document(..)) => value,
             Some(Within::Single) => format!("'\"{value}\"'"),
@@ -70,7 +72,9 @@ impl CommandTemplate {
         let assign = |(at, (source, is_arithmetic)): (usize, &(String, bool))| {
             let value = names.fill(name, source)?;
             if *is_arithmetic && value.parse::<i64>().is_err() {
-                return Err(Error::input(format!("{name}: `{source}` stands in arithmetic, but is no whole number")));
+                return Err(Error::input(format!(
+                    "{name}: `{source}` stands in arithmetic, but is no whole number"
+                )));
             }
             Ok(format!("callsheet_{at}='{}'; ", value.replace('\0', "").replace('\'', r"'\''")))
         };
@@ -79,13 +83,22 @@ impl CommandTemplate {
 }
 
 /// Reads the start of `rest`, which follows `before`, and says how many bytes that took.
-fn advance(rest: &str, before: &str, open: &mut Vec<Within>, announced: &mut Option<Within>) -> usize {
+fn advance(
+    rest: &str,
+    before: &str,
+    open: &mut Vec<Within>,
+    announced: &mut Option<Within>,
+) -> usize {
     use Within::*;
     let first = rest.ceil_char_boundary(1);
     let (opens, length) = match (&rest[..first], open.last()) {
         ("'", Some(Single)) | ("\"", Some(Double)) | (")", Some(Parentheses)) => (None, first),
         (")", Some(Arithmetic)) => (None, first),
-        (_, Some(Document(last, _))) if before.ends_with('\n') && rest.lines().next().map(str::trim) == Some(last) => (None, first),
+        (_, Some(Document(last, _)))
+            if before.ends_with('\n') && rest.lines().next().map(str::trim) == Some(last) =>
+        {
+            (None, first)
+        }
         (_, Some(Comment)) if rest.starts_with('\n') => (None, 0),
         (_, Some(Single | Comment | Document(_, false))) => return first,
         ("\\", _) => return rest.ceil_char_boundary(2.min(rest.len())),
@@ -99,7 +112,9 @@ fn advance(rest: &str, before: &str, open: &mut Vec<Within>, announced: &mut Opt
         ("'", _) => (Some(Single), first),
         ("\"", _) => (Some(Double), first),
         ("(", _) => (Some(Parentheses), first),
-        ("#", _) if before.is_empty() || before.ends_with([' ', '\t', '\n', ';']) => (Some(Comment), first),
+        ("#", _) if before.is_empty() || before.ends_with([' ', '\t', '\n', ';']) => {
+            (Some(Comment), first)
+        }
         ("\n", _) if announced.is_some() => (announced.take(), first),
         ("<", _) if rest.starts_with("<<<") => return 3,
         ("<", _) if rest.starts_with("<<") => {

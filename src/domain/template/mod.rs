@@ -58,10 +58,14 @@ pub fn paths_in(name: &str, source: &str) -> Result<Vec<String>> {
 fn refuse_unknown_filters(name: &str, source: &str) -> Result<()> {
     let tags = source.split("{{").chain(source.split("{%").skip(1)).skip(1);
     let code = tags.filter_map(|rest| rest.split("}}").next()?.split("%}").next());
-    let unquoted = code.filter(|_| !source.contains("raw")).flat_map(|code| code.split(['\'', '"']).step_by(2));
+    let unquoted = code
+        .filter(|_| !source.contains("raw"))
+        .flat_map(|code| code.split(['\'', '"']).step_by(2));
     for after in unquoted.flat_map(|code| code.split('|').skip(1)) {
         let filter = super::text::words(after).next().unwrap_or("list");
-        let tried = SHARED.compile_expression_owned(format!("none | {filter}")).and_then(|it| it.eval(minijinja::context! {}));
+        let tried = SHARED
+            .compile_expression_owned(format!("none | {filter}"))
+            .and_then(|it| it.eval(minijinja::context! {}));
         if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
             return Err(Error::input(format!("{name} uses the unknown filter `{filter}`"))
                 .next("use one of Jinja's, such as `length`, `join` or `selectattr`"));
@@ -72,16 +76,22 @@ fn refuse_unknown_filters(name: &str, source: &str) -> Result<()> {
 
 /// Fails on the first of `paths` that begins with none of `known`.
 pub fn refuse_unknown_names(name: &str, paths: &[String], known: &[&str]) -> Result<()> {
-    let Some(variable) = paths.iter().map(|path| head(path)).find(|used| !known.contains(used)) else {
+    let Some(variable) = paths.iter().map(|path| head(path)).find(|used| !known.contains(used))
+    else {
         return Ok(());
     };
     let (last, others) = known.split_last().unwrap_or((&"", &[]));
     let names = format!("`{}` and `{last}`", others.join("`, `"));
-    let error = Error::input(format!("{name} uses `{variable}`, which does not exist; the names are {names}"));
+    let error = Error::input(format!(
+        "{name} uses `{variable}`, which does not exist; the names are {names}"
+    ));
     Err(match crate::error::nearest(variable, known) {
         Some(nearest) => error.next(format!("did you mean `{nearest}`?")),
-        None if known.contains(&"item") => error.next(format!("for a column, write `{{{{ item.{variable} }}}}`")),
-        None => error.next("only a step with `for_each` has an item, and only one with `repeat` a round"),
+        None if known.contains(&"item") => {
+            error.next(format!("for a column, write `{{{{ item.{variable} }}}}`"))
+        }
+        None => error
+            .next("only a step with `for_each` has an item, and only one with `repeat` a round"),
     })
 }
 

@@ -67,12 +67,15 @@ impl Names {
     }
 
     pub fn from_snapshot(snapshot: &Json) -> Result<Self> {
-        let all: std::collections::BTreeMap<String, Json> = snapshot.read().map_err(Error::input)?;
-        all.into_iter().try_fold(Self::default(), |names, (name, json)| Ok(names.with(name, as_value(&json)?)))
+        let all: std::collections::BTreeMap<String, Json> =
+            snapshot.read().map_err(Error::input)?;
+        all.into_iter()
+            .try_fold(Self::default(), |names, (name, json)| Ok(names.with(name, as_value(&json)?)))
     }
 
     pub fn render(&self, templates: &Environment<'_>, name: &str) -> Result<String> {
-        let rendered = templates.get_template(name).and_then(|template| template.render(self.context()));
+        let rendered =
+            templates.get_template(name).and_then(|template| template.render(self.context()));
         rendered.map_err(|error| self.explain(error))
     }
 
@@ -92,7 +95,9 @@ impl Names {
             String(text) => match super::lone_expression(text) {
                 None => self.fill(name, text)?.into(),
                 Some(expression) => {
-                    let value = SHARED.compile_expression_owned(expression.to_owned()).and_then(|it| it.eval(self.context()));
+                    let value = SHARED
+                        .compile_expression_owned(expression.to_owned())
+                        .and_then(|it| it.eval(self.context()));
                     match value.ok().filter(|value| !value.is_undefined()) {
                         Some(value) => value,
                         // For the error, which a template words better.
@@ -100,10 +105,14 @@ impl Names {
                     }
                 }
             },
-            Array(all) => all.iter().map(|one| self.evaluate(name, one)).collect::<Result<Vec<_>>>()?.into(),
+            Array(all) => {
+                all.iter().map(|one| self.evaluate(name, one)).collect::<Result<Vec<_>>>()?.into()
+            }
             Object(all) => {
-                let field = |(key, one): (&std::string::String, _)| Ok((key.clone(), self.evaluate(name, one)?));
-                Value::from_object(all.iter().map(field).collect::<Result<indexmap::IndexMap<_, _>>>()?)
+                let field = |(key, one): (&std::string::String, _)| {
+                    Ok((key.clone(), self.evaluate(name, one)?))
+                };
+                Value::from_pairs(all.iter().map(field).collect::<Result<Vec<_>>>()?)
             }
             other => Value::from(Serde(other)),
         })
@@ -111,7 +120,8 @@ impl Names {
 
     fn explain(&self, error: minijinja::Error) -> Error {
         let template = error.name().unwrap_or_default();
-        let rows = || self.bindings().filter_map(|binding| binding.value.downcast_object_ref::<Row>());
+        let rows =
+            || self.bindings().filter_map(|binding| binding.value.downcast_object_ref::<Row>());
         let is_a_lone_line = self.bindings().count() == 2 && rows().next().is_none();
         match rows().find_map(|row| row.miss(template)) {
             Some(missed) => missed,

@@ -46,11 +46,19 @@ impl Prompts {
             Some(command) => command.paths(COMMAND)?,
             None => add(&mut templates, PROMPT, &step.prompt)?,
         };
-        let of_system = step.system.as_ref().map(|system| add(&mut templates, SYSTEM, system)).transpose()?;
+        let of_system =
+            step.system.as_ref().map(|system| add(&mut templates, SYSTEM, system)).transpose()?;
         let system_varies = of_system.as_ref().is_some_and(|paths| is_command || !paths.is_empty());
         let is_fixed = of_system.is_some() && !system_varies;
-        let fixed_system = is_fixed.then(|| Names::default().render(&templates, SYSTEM)).transpose()?;
-        Ok(Self { templates, command, fixed_system, system_varies, paths: [of_prompt, of_system.unwrap_or_default()] })
+        let fixed_system =
+            is_fixed.then(|| Names::default().render(&templates, SYSTEM)).transpose()?;
+        Ok(Self {
+            templates,
+            command,
+            fixed_system,
+            system_varies,
+            paths: [of_prompt, of_system.unwrap_or_default()],
+        })
     }
 
     /// A template that renders as exactly `text`.
@@ -68,7 +76,10 @@ impl Prompts {
                 Some(command) => command.fill(COMMAND, names)?,
                 None => names.render(&self.templates, PROMPT)?,
             },
-            system: self.system_varies.then(|| names.render(&self.templates, SYSTEM)).transpose()?,
+            system: self
+                .system_varies
+                .then(|| names.render(&self.templates, SYSTEM))
+                .transpose()?,
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::{ChildStdout, Command};
 use tokio::task::JoinSet;
 
 use crate::domain::fault::{Fault, FaultKind};
@@ -93,7 +93,7 @@ pub struct Running {
     stdout: BufReader<ChildStdout>,
     longest_line: usize,
     line: Vec<u8>,
-    stderr: JoinSet<Vec<u8>>,
+    stderr: JoinSet<String>,
 }
 
 pub struct Exit {
@@ -118,7 +118,7 @@ impl Running {
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).expect("they are piped");
         let mut tail = JoinSet::new();
-        tail.spawn(keep_tail(stderr));
+        tail.spawn(crate::process::tail_of(stderr, STDERR_TAIL_BYTES));
         Ok(Self {
             child,
             stdout: BufReader::new(stdout),
@@ -158,7 +158,7 @@ impl Running {
             Err(_) => self.child.terminate(TIME_TO_EXIT).await,
         };
         let stderr = self.stderr.join_next().await.and_then(Result::ok).unwrap_or_default();
-        Exit { status: status.ok(), stderr: String::from_utf8_lossy(&stderr).trim().to_owned() }
+        Exit { status: status.ok(), stderr: stderr.trim().to_owned() }
     }
 }
 
@@ -176,12 +176,4 @@ impl std::fmt::Display for Exit {
         }
         if self.stderr.is_empty() { Ok(()) } else { write!(f, ": {}", self.stderr) }
     }
-}
-
-async fn keep_tail(mut stderr: ChildStderr) -> Vec<u8> {
-    let mut tail = Vec::with_capacity(2 * STDERR_TAIL_BYTES);
-    while let Ok(1..) = stderr.read_buf(&mut tail).await {
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
-    }
-    tail
 }

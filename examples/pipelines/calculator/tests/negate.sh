@@ -1,0 +1,2 @@
+. ./calculator.sh
+[ "$(negate 2)" = -2 ] || { echo "negate 2 should be -2" >&2; exit 1; }

@@ -1,0 +1,71 @@
+//! A [`Spec`] together with the file that it came from, if one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Spec;
+use super::yaml::Source;
+use crate::domain::ids::Digest;
+use crate::domain::plan::SettingsFile;
+use crate::domain::text::Json;
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Written {
+    pub spec: Spec,
+    pub source: Option<Arc<Source>>,
+    pub path: Option<PathBuf>,
+}
+
+impl Written {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (spec, source) = Source::read(path)?;
+        Ok(Self { spec, source: Some(source.into()), path: Some(path.to_owned()) })
+    }
+
+    pub fn name(&self) -> Option<String> {
+        let stem = || Some(self.path.as_ref()?.file_stem()?.to_string_lossy().into_owned());
+        self.spec.name.clone().or_else(stem)
+    }
+
+    pub fn beside(&self, path: &Path) -> PathBuf {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    }
+
+    /// `error`, at these keys. The caret goes under the last word that it quotes and the file has.
+    pub fn point(&self, keys: &[String], error: Error) -> Error {
+        let Some(source) = &self.source else { return error.at(keys.join(".")) };
+        let message = error.message().to_owned();
+        let mut quoted = message.lines().next().unwrap_or_default().split('`').skip(1).step_by(2);
+        let is_unknown = message.contains("unknown");
+        source.point(keys, if is_unknown { quoted.last() } else { quoted.next() }, error)
+    }
+
+    /// `settings`, with its own models and MCP servers.
+    pub fn settings(&self, settings: &Arc<Settings>) -> Result<Arc<Settings>> {
+        let Spec { models, mcp, .. } = &self.spec;
+        if models.is_empty() && mcp.is_empty() {
+            return Ok(settings.clone());
+        }
+        let mut settings = Settings::clone(settings);
+        for (name, model) in models {
+            settings
+                .add_model(name, model)
+                .map_err(|error| self.point(&["models".into(), name.clone()], error))?;
+        }
+        for (name, server) in mcp {
+            settings
+                .add_server(name, server)
+                .map_err(|error| self.point(&["mcp".into(), name.clone()], error))?;
+        }
+        Ok(settings.into())
+    }
+
+    /// Where a resume finds its MCP servers again. They can hold keys, so they are not stored.
+    pub fn mcp_file(&self) -> Option<SettingsFile> {
+        let path = self.path.as_ref().filter(|_| !self.spec.mcp.is_empty())?.canonicalize().ok()?;
+        let digest = Digest::of([Json::of(&self.spec.mcp).get()]).to_hex();
+        path.to_str().is_some().then_some(SettingsFile { path, digest })
+    }
+}
