@@ -6,16 +6,15 @@ inputs:
 steps:
   tests:
     for_each: { glob: "{{ inputs.tests }}" }
-    run: sh {{ item.path }}
+    run: sh {{ item.path }} 2>&1 || echo FAILED
     idempotent: true
-    on_error: continue
   fix:
     for_each: "{{ steps.tests.rows }}"
     as: test
-    when: test.status == 'failed'
+    when: test.output is endingwith('FAILED')
     tools: [read_file, search, edit_file, write_file, shell]
     prompt: |
-      `sh {{ test.item.path }}` fails: {{ test.error }}
+      `sh {{ test.item.path }}` fails: {{ test.output }}
       Mend the code, not the test. End with one line that says what you changed.
     worktree: true
     check: { run: "sh {{ test.item.path }}" }

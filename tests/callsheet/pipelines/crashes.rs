@@ -67,9 +67,7 @@ fn a_resume_that_changes_a_later_steps_items_pays_only_for_the_new_ones() {
     server
         .rescript(|call| if call.prompt() == "fail" { Response::text("a") } else { parrot(call) });
     assert_eq!(project.run("resume").exits(0).out, "21a21b21c\n");
-    let mut again = server.prompts().split_off(7);
-    again.sort();
-    assert_eq!(again, ["1a", "21a", "21a21b21c", "21c", "fail"]);
+    assert_eq!(prompts_after(&server, 7), ["1a", "21a", "21a21b21c", "21c", "fail"]);
     project.replays();
 }
 

@@ -74,9 +74,12 @@ fn the_manuals_pipeline_takes_tickets_to_tested_merged_fixes() {
     let done = project
         .run(&format!("wait {id}"))
         .exits(1)
-        .says("other work has landed")
+        .says("test light ... FAILED")
         .says("work that has not landed");
 
+    assert!(
+        server.calls().iter().any(|call| call.body.to_string().contains("other work has landed"))
+    );
     let rows = lines(&done.out);
     let of = |field: &str| rows.iter().map(|row| row[field].as_str().unwrap()).collect::<Vec<_>>();
     assert_eq!(

@@ -22,3 +22,11 @@ fn with_pipeline(yaml: &str) -> (Server, Project) {
     project.write("p.yaml", yaml);
     (server, project)
 }
+
+/// Of the calls after the first `count`, sorted.
+fn prompts_after(server: &Server, count: usize) -> Vec<String> {
+    let mut prompts: Vec<_> =
+        server.calls()[count..].iter().map(|call| call.prompt().to_owned()).collect();
+    prompts.sort();
+    prompts
+}

@@ -36,7 +36,7 @@ fn editing_the_last_prompt_calls_the_model_for_that_step_only() {
     let (server, project) = with_pipeline(yaml);
     assert_eq!(project.run("run p.yaml").exits(0).out, "old 21a21b21b\n");
     project.write("p.yaml", yaml.replace("old", "new")).run("run p.yaml").exits(0);
-    assert_eq!(server.prompts()[7..], ["new 21a21b21b"]);
+    assert_eq!(prompts_after(&server, 7), ["new 21a21b21b"]);
     project.replays();
     project.run("run p.yaml --fresh").exits(0);
     assert_eq!(server.count(), 15);
