@@ -165,7 +165,7 @@ fn an_adapter_speaks_in_tags_that_nobody_sees() {
     let events =
         project.run("ask --session s easy --events").exits(0).prints(r#""output":"Looking.""#).out;
     assert!(
-        !events.contains("calls\"") && !events.contains("callsheet:") && server.count() == 0,
+        !events.contains("<calls") && !events.contains("callsheet:") && server.count() == 0,
         "{events}"
     );
     let told = say(&project, "the parser");

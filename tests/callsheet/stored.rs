@@ -8,6 +8,24 @@ fn edit(file: &std::path::Path, sql: &str) {
     rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap();
 }
 
+/// Makes a stored run the project's own, with `server` in place of the one that it was made
+/// with. Returns its id.
+fn adopt(project: &Project, stored: &std::path::Path, made_with: &str, server: &Server) -> String {
+    let report = project.run(&format!("show {} --json", stored.display())).exits(0).json();
+    let id = report["run"].as_str().unwrap();
+    let copy = format!("../home/runs/{id}.db");
+    edit(
+        &project.write(&copy, std::fs::read(stored).unwrap()).path(&copy),
+        &format!(
+            "UPDATE entries SET fact = json_set(replace(fact, '{made_with}', '{}'),
+                '$.planned.dir', '{}', '$.planned.steps[0].timeout', null) WHERE seq = 1",
+            server.url,
+            project.path("").display()
+        ),
+    );
+    id.to_owned()
+}
+
 /// The run has tools, a ladder, a summary, faults, a timeout and a cancel, and lacks only row 4.
 #[test]
 fn a_run_of_format_1_opens_replays_and_resumes() {
@@ -20,26 +38,40 @@ fn a_run_of_format_1_opens_replays_and_resumes() {
         json!({"fingerprint": "cc203d63af2da3bada89", "deterministic": true, "matches_recording": true})
     );
 
-    let id = project.run(&format!("show {} --json", stored.display())).exits(0).json()["run"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    let copy = project.home().join(format!("runs/{id}.db"));
-    project.write(&format!("../home/runs/{id}.db"), std::fs::read(stored).unwrap());
-    edit(
-        &copy,
-        &format!(
-            "UPDATE entries SET fact = replace(fact, 'http://127.0.0.1:18471', '{}') WHERE seq = 1",
-            server.url
-        ),
-    );
-    edit(
-        &copy,
-        "UPDATE entries SET fact = json_set(fact, '$.planned.dir', '.', '$.planned.steps[0].timeout', null) WHERE seq = 1",
-    );
+    let id = adopt(&project, &stored, "http://127.0.0.1:18471", &server);
     let resumed = project.run(&format!("resume {id} --budget 100")).exits(0);
     assert_eq!(resumed.column("output"), [0, 1, 2, 3, 4].map(|n| json!({"n": n})));
     assert_eq!(server.count(), 1);
+}
+
+/// The run is a session's second turn. It has escalated, one child has answered, and the other
+/// waits for leave to write a file.
+#[test]
+fn a_run_of_format_2_opens_replays_and_goes_on() {
+    let (server, stored) =
+        (Server::start(Request::repeat_results), repository("tests/data/format-2.db"));
+    let project = Project::new(&server);
+    let replayed = project.run(&format!("replay {} --json", stored.display())).exits(0).json();
+    assert_eq!(
+        replayed,
+        json!({"fingerprint": "6ce4f367f4d8aca0fa97", "deterministic": true, "matches_recording": true})
+    );
+
+    let id = adopt(&project, &stored, "http://127.0.0.1:42789", &server);
+    project.run(&format!("approve {id}")).exits(0);
+    project.run(&format!("wait {id}")).exits(0).prints("There are three.");
+    assert_eq!((project.read("notes.txt").as_str(), server.count()), ("Friday\n", 2));
+}
+
+#[test]
+fn a_memory_of_format_1_opens_whole() {
+    let server = Server::start(|call| Response::text(&call.body["messages"].to_string()));
+    let project = Project::new(&server);
+    let stored = std::fs::read(repository("tests/data/memory-1.db")).unwrap();
+    project.write("../home/memory.db", stored);
+    project.run("memory").exits(0).prints("Answer in English").prints("Deploys go out on Fridays");
+    let told = project.run("ask --session release deploys").exits(0);
+    told.prints("Remember the day").prints("I will.").prints("Answer in English");
 }
 
 #[test]

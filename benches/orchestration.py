@@ -47,7 +47,8 @@ class Model:
                     return
                 results = sum(m["role"] == "tool" for m in messages)
                 body = f"data: {json.dumps(reply(prompt, results))}\n\ndata: [DONE]\n\n"
-                writer.write(f"HTTP/1.1 200 OK\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+                response = f"HTTP/1.1 200 OK\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+                writer.write(response.encode())
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         finally:
@@ -84,14 +85,18 @@ class Bench:
         self.model.calls, self.model.hanging, self.model.first_call_at = 0, 0, 0.0
         command = [str(self.callsheet), *arguments, "--quiet"]
         nothing = subprocess.DEVNULL
-        return subprocess.Popen(
-            command, cwd=self.folder, env=environment, stdin=nothing, stdout=nothing
-        )
+        with (self.folder / "errors.txt").open("w") as log:
+            return subprocess.Popen(
+                command, cwd=self.folder, env=environment, stdin=nothing, stdout=nothing, stderr=log
+            )
+
+    def fail(self, arguments: list[str], why: str) -> None:
+        sys.exit(f"{arguments}: {why}\n{(self.folder / 'errors.txt').read_text()}")
 
     def cpu_ms(self, arguments: list[str], calls: int) -> float:
         _, status, used = os.wait4(self.start(arguments).pid, 0)
         if status or self.model.calls != calls:
-            sys.exit(f"{arguments}: status {status}, and {self.model.calls} of {calls} calls")
+            self.fail(arguments, f"status {status}, and {self.model.calls} of {calls} calls")
         return 1000 * (used.ru_utime + used.ru_stime)
 
     def cancel_ms(self, arguments: list[str], agents: int, signals: list[int]) -> float:
@@ -107,7 +112,7 @@ class Bench:
         status, took = run.wait(), time.perf_counter() - began
         thawed.set()
         if status != 130:
-            sys.exit(f"{arguments}: status {status}")
+            self.fail(arguments, f"status {status}")
         return 1000 * took
 
     def first_call_ms(self, arguments: list[str]) -> float:
