@@ -2,7 +2,7 @@
 
 use callsheet::{Callsheet, ForEach, Pipeline, Spec, StepSpec};
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> callsheet::Result<()> {
     let facts = StepSpec {
         for_each: Some(ForEach::Items(["Oslo", "Lima", "Hanoi"].into())),

@@ -1,5 +1,6 @@
 //! An item's own checkout, and the queue in which finished work lands one at a time.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::Run;
@@ -42,6 +43,10 @@ impl Place {
         }
         self.checkout.get_or_init(|| checkout);
         Ok(())
+    }
+
+    pub fn dir(&self) -> Option<&Path> {
+        self.checkout.get().map(|checkout| checkout.dir.as_path())
     }
 
     /// `toolbox`, at work in here.

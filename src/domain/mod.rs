@@ -13,6 +13,7 @@ pub mod fault;
 pub mod flow;
 pub mod frame;
 pub mod ids;
+pub mod inputs;
 pub mod ledger;
 pub mod memory;
 pub mod money;

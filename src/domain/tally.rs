@@ -14,6 +14,7 @@ use super::money::{Usage, Usd};
 use super::permissions::Approvals;
 use super::plan::StepPlan;
 use super::report::{Items, StepStatus};
+use super::wiring::Work;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -55,14 +56,17 @@ pub struct StepTally {
     /// It is in a group, so its items are known only as they finish.
     #[serde(default)]
     is_inner: bool,
-    /// Its items are only made of other steps'.
+    /// It is in a group, or is an `output` key.
     #[serde(default)]
     is_uncounted: bool,
 }
 
 impl StepTally {
     fn new(step: &StepPlan) -> Self {
-        let (is_inner, is_uncounted) = (step.wiring.group.is_some(), !step.wiring.has_agents());
+        let (is_inner, is_uncounted) = (
+            step.wiring.group.is_some(),
+            step.wiring.group.is_some() || matches!(step.wiring.work, Work::Value(_)),
+        );
         Self {
             items: Items { total: step.items, ..Items::default() },
             is_inner,

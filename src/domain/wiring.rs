@@ -6,7 +6,9 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+
+use super::inputs::Inputs;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -68,13 +70,6 @@ pub struct Group {
     pub worktree: Option<OwnCheckout>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Inputs {
-    pub defaults: Map<String, Value>,
-    /// Templates.
-    pub given: Map<String, Value>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rounds {
     pub until: Option<String>,
@@ -105,7 +100,7 @@ impl Wiring {
         }
     }
 
-    /// Whether its items are agents under the supervisor. Those are the ones that are counted.
+    /// Whether its items are agents under the supervisor.
     pub fn has_agents(&self) -> bool {
         !matches!(self.work, Work::Group(_) | Work::Value(_))
     }

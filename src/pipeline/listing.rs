@@ -39,20 +39,22 @@ pub struct Listing {
     pub titles: Vec<String>,
 }
 
-/// Checks every item, and visits those that are to run. `file` is `map`'s.
+/// Checks every item, and visits those that are to run. `file` is `map`'s, and paths start at `dir`.
 pub fn each_item(
     job: &Job,
     frame: &Frame,
-    file: Option<&Rows>,
+    (file, dir): (Option<&Rows>, &Path),
     mut visit: impl FnMut(Listed) -> Result<()>,
 ) -> Result<Listing> {
-    let (wiring, dir) = (&job.step.wiring, &job.plan.dir);
+    let wiring = &job.step.wiring;
     let limit = job.plan.sample.filter(|_| wiring.group.is_none()).unwrap_or(u64::MAX);
     let files = files_digest(&wiring.reuse_while, &frame.names, dir)?;
-    let mut index = 0;
+    let (mut index, mut places) = (0, 0..);
     let mut take = |item: Json| {
-        let names = frame.names_for(job, &item, index)?;
-        if wiring.filter.as_ref().map_or(Ok(true), |filter| names.is_true("`when`", filter))? {
+        let place = places.next().unwrap_or_default();
+        let is_picked = |when: &String| frame.names_for(job, &item, place)?.is_true("`when`", when);
+        if wiring.filter.as_ref().map_or(Ok(true), is_picked)? {
+            let names = frame.names_for(job, &item, index)?;
             let (hash, rendered) = frame.identify(job, &names, &item, &files)?;
             (index < limit).then(|| visit(Listed { index, item, hash, rendered })).transpose()?;
             index += 1;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::yaml::forms;
 use crate::domain::checks::Check;
+pub use crate::domain::inputs::InputType;
 
 /// Steps that depend on each other by naming each other.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -53,22 +54,6 @@ pub struct Input {
     pub required: Option<bool>,
     /// Shown when it is missing.
     pub description: Option<String>,
-}
-
-/// What an input holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum InputType {
-    /// Text.
-    String,
-    /// A whole number.
-    Integer,
-    /// Any number.
-    Number,
-    /// `true` or `false`.
-    Boolean,
-    /// A JSON list, or text with commas between.
-    List,
 }
 
 /// One step. It has exactly one of `prompt`, `prompt_file`, `run`, `approve`, `steps` and `uses`.

@@ -73,7 +73,10 @@ fn forget(git: &Git, files: &[impl AsRef<OsStr>]) -> Result<()> {
 fn untracked(git: &Git, own_folder: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut placeholders = Vec::new();
     loop {
-        let listing = git.run(&["ls-files", "--others", "--exclude-standard", "-z"], b"")?;
+        // A crash in the middle of `write_file` leaves its draft behind.
+        let drafts = "--exclude=.callsheet-*.tmp";
+        let listing =
+            git.run(&["ls-files", "--others", "--exclude-standard", drafts, "-z"], b"")?;
         let (repositories, files): (Vec<_>, Vec<_>) = (fields(&listing).map(as_path))
             .filter(|path| !own_folder.is_some_and(|own| path.starts_with(own)))
             .partition(|path| path.as_os_str().as_bytes().ends_with(b"/"));

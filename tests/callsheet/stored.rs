@@ -63,6 +63,18 @@ fn a_run_of_format_2_opens_replays_and_goes_on() {
     assert_eq!((project.read("notes.txt").as_str(), server.count()), ("Friday\n", 2));
 }
 
+/// It has a late listing, a skipped step, and a group in rounds, and waits for an answer.
+#[test]
+fn a_pipeline_of_format_2_opens_replays_and_goes_on() {
+    let (server, stored) = (Server::echo(), repository("tests/data/format-2-pipeline.db"));
+    let project = Project::new(&server);
+    project.run(&format!("replay {}", stored.display())).exits(0).prints("326d7fecfb1adbb020b3");
+    let id = adopt(&project, &stored, &server.url, &server);
+    project.run(&format!("approve {id}")).exits(0);
+    assert_eq!(project.run(&format!("wait {id}")).exits(0).out, "aa bb\n");
+    assert!(!project.path("rounds").exists(), "finished commands were run again");
+}
+
 #[test]
 fn a_memory_of_format_1_opens_whole() {
     let server = Server::start(|call| Response::text(&call.body["messages"].to_string()));

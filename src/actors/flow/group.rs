@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::value::Serde;
 
 use super::{FlowEffects, Scope};
 use crate::actors::engine::Inbox;
 use crate::actors::landing::{Place, commit_message};
 use crate::domain::agent::{Answer, Ending, Job, Leavings, Outcome};
 use crate::domain::checks::Finding;
+use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::Msg;
 use crate::domain::frame::Frame;
 use crate::domain::ids::{Digest, Item};
@@ -25,6 +25,8 @@ pub(super) struct Visit {
     names: Names,
     identity: Digest,
     round: u32,
+    /// Those that earlier sittings used up, which do not count against `max`.
+    spent: u32,
 }
 
 fn group_of(job: &Job) -> &Group {
@@ -36,6 +38,7 @@ impl FlowEffects {
         &mut self,
         row: Row,
         names: &Names,
+        past: &[Entry],
         inbox: &Inbox<Msg>,
     ) -> Result<()> {
         let (run, outer) = (self.run.clone(), &self.scopes[&row.item.scope]);
@@ -65,24 +68,14 @@ impl FlowEffects {
         }
         let names = match &group.inputs {
             None => names.clone(),
-            Some(inputs) => {
-                let defaults = inputs
-                    .defaults
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), Value::from(Serde(value)))));
-                let given = inputs
-                    .given
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), names.evaluate("`with`", value)?)));
-                Names::default().with(
-                    "inputs",
-                    Value::from_pairs(defaults.chain(given).collect::<Result<Vec<_>>>()?),
-                )
-            }
+            Some(inputs) => Names::default().with("inputs", inputs.values(names)?),
         };
         let (item, inbox) = (row.item.clone(), inbox.clone());
-        let entered =
-            self.next_round(Visit { item: row.item, names, identity, round: 0 }, None, place)?;
+        let entered = self.next_round(
+            Visit { item: row.item, names, identity, round: 0, spent: spent_rounds(group, past) },
+            None,
+            place,
+        )?;
         match preparing {
             None => inbox.post(entered),
             Some((place, branch, setup)) => drop(actix::spawn(async move {
@@ -138,13 +131,15 @@ impl FlowEffects {
         let (run, item) = (self.run.clone(), visit.item.clone());
         let job = run.steps[item.step].job.clone();
         let failure = match (failure, &group_of(&job).rounds) {
-            (None, Some(rounds)) => match has_had_its_last(rounds, &frame, visit.round) {
-                Ok(false) => match self.next_round(visit, Some(&frame), place.clone()) {
-                    Ok(entered) => return inbox.post(entered),
-                    Err(error) => Some(error.to_string()),
-                },
-                ended => ended.err().map(|error| error.to_string()),
-            },
+            (None, Some(rounds)) => {
+                match has_had_its_last(rounds, &frame, visit.round.saturating_sub(visit.spent)) {
+                    Ok(false) => match self.next_round(visit, Some(&frame), place.clone()) {
+                        Ok(entered) => return inbox.post(entered),
+                        Err(error) => Some(error.to_string()),
+                    },
+                    ended => ended.err().map(|error| error.to_string()),
+                }
+            }
             (failure, _) => failure,
         };
         let outcome = outcome_of(&job, &frame, failure);
@@ -176,6 +171,19 @@ impl FlowEffects {
             inbox.post(Msg::ended(item, Ending::Finished(outcome)));
         });
     }
+}
+
+fn spent_rounds(group: &Group, past: &[Entry]) -> u32 {
+    let Some(Rounds { until: Some(_), max }) = &group.rounds else { return 0 };
+    let (mut spent, mut reached) = (0, 0);
+    for entry in past {
+        match &entry.fact {
+            Fact::Flow(Msg::Entered { round, .. }) => reached = *round,
+            Fact::Flow(Msg::Finished { .. }) if reached >= spent + max => spent = reached,
+            _ => {}
+        }
+    }
+    spent
 }
 
 /// It is an error to run out of rounds.

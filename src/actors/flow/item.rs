@@ -82,7 +82,7 @@ impl FlowEffects {
         );
         let begun = match (&job.step.wiring.work, names) {
             (_, Err(error)) => Err(error),
-            (Work::Group(_), Ok(names)) => self.begin_visit(row, &names, inbox),
+            (Work::Group(_), Ok(names)) => self.begin_visit(row, &names, &past, inbox),
             (Work::Value(written), Ok(names)) => {
                 names.evaluate("the output", written).map(|value| {
                     let outcome = Outcome::derived(Answer::Output(Json::of(&value)));

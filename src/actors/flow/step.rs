@@ -47,11 +47,16 @@ impl FlowEffects {
     }
 
     fn list_in_memory(&mut self, at: At, frame: &Frame) -> Result<Msg> {
+        let dir = self.scopes[&at.scope]
+            .place
+            .as_ref()
+            .and_then(|place| place.dir())
+            .unwrap_or(&self.file.plan.dir);
         let (mut open, mut seen) = (OpenStep::default(), HashMap::<String, u64>::new());
         each_item(
             &self.run.steps[at.step].job,
             frame,
-            None,
+            (None, dir),
             |Listed { index, item, hash, .. }| {
                 let earlier = seen.entry(hash.clone()).and_modify(|count| *count += 1).or_default();
                 open.records.push(Record::of(index, item.clone(), None));
@@ -180,7 +185,7 @@ fn reopen(run: &Arc<Run>, frame: &Frame, at: At) -> Result<Msg> {
 fn list_on_disk(run: &Run, frame: &Frame, step: usize) -> Result<()> {
     let (job, journal) = (&run.steps[step].job, &run.journal);
     let (mut digest, mut rows, mut bytes) = (Digest::default(), Vec::new(), 0);
-    each_item(job, frame, None, |row| {
+    each_item(job, frame, (None, &job.plan.dir), |row| {
         digest = digest.then([&*row.hash, row.item.get()]);
         bytes += row.item.get().len() + 32;
         rows.extend((bytes < ENTRY_BYTES).then_some((row.hash, row.item)));
@@ -199,7 +204,7 @@ fn list_on_disk(run: &Run, frame: &Frame, step: usize) -> Result<()> {
     // A short listing is still in hand. A long one is made again, so that it is never all in memory.
     if bytes >= ENTRY_BYTES {
         (rows, bytes) = (Vec::new(), 0);
-        each_item(job, frame, None, |row| {
+        each_item(job, frame, (None, &job.plan.dir), |row| {
             bytes += row.item.get().len() + 32;
             rows.push((row.hash, row.item));
             if bytes < ENTRY_BYTES {

@@ -3,6 +3,7 @@
 mod command;
 mod names;
 mod prompts;
+mod quoting;
 
 use std::sync::LazyLock;
 
@@ -42,11 +43,36 @@ pub fn environment() -> Environment<'static> {
 pub fn add(templates: &mut Environment<'static>, name: &str, source: &str) -> Result<Vec<String>> {
     templates.add_template_owned(name.to_owned(), source.to_owned()).map_err(explain)?;
     refuse_unknown_filters(name, source)?;
-    let used = templates.get_template(name).map_err(explain)?.undeclared_variables(true);
+    let mut used = templates.get_template(name).map_err(explain)?.undeclared_variables(true);
+    if source.contains('[')
+        && let Ok(unsliced) = SHARED.template_from_str(&without_slices(source))
+    {
+        used.extend(unsliced.undeclared_variables(true));
+    }
     let is_global = |path: &String| templates.globals().any(|(global, _)| global == head(path));
     let mut paths: Vec<String> = used.into_iter().filter(|path| !is_global(path)).collect();
     paths.sort();
     Ok(paths)
+}
+
+/// Jinja does not list a name that is sliced, but does if `[a:b]` is written `[a+b]`.
+fn without_slices(source: &str) -> String {
+    let (mut written, mut open) = (String::new(), Vec::new());
+    for letter in source.chars() {
+        let is_in_a_slice = open.last() == Some(&'[');
+        let lacks_a_bound =
+            || written.trim_end().ends_with(if letter == ':' { &['[', '+'][..] } else { &['+'] });
+        if is_in_a_slice && [':', ']'].contains(&letter) && lacks_a_bound() {
+            written.push('0');
+        }
+        written.push(if is_in_a_slice && letter == ':' { '+' } else { letter });
+        match letter {
+            '[' | '{' | '(' => open.push(letter),
+            ']' | '}' | ')' => _ = open.pop(),
+            _ => {}
+        }
+    }
+    written
 }
 
 /// As [`add`], for a template that is only being checked.

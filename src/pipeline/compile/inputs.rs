@@ -47,7 +47,7 @@ pub fn defaults(
     declared.iter().filter(|(name, _)| !given.contains_key(*name)).map(value).collect()
 }
 
-fn type_of(input: &Input) -> Option<InputType> {
+pub fn type_of(input: &Input) -> Option<InputType> {
     input.r#type.or(match &input.default {
         Some(Value::Bool(_)) => Some(InputType::Boolean),
         Some(Value::Number(number)) if number.is_f64() => Some(InputType::Number),
@@ -57,32 +57,6 @@ fn type_of(input: &Input) -> Option<InputType> {
     })
 }
 
-/// Text is read as the type; any other value must have it.
 fn typed(value: &Value, input: &Input) -> Result<Value> {
-    let Some(kind) = type_of(input).filter(|_| !value.is_null()) else { return Ok(value.clone()) };
-    let read = match (value, kind) {
-        (Value::String(text), InputType::List) if !text.trim_start().starts_with('[') => {
-            Some(text.split(',').map(str::trim).filter(|part| !part.is_empty()).collect())
-        }
-        (Value::String(text), InputType::Boolean) => {
-            serde_json::from_str(&text.to_lowercase()).ok()
-        }
-        (Value::String(text), InputType::Integer) => {
-            text.trim().parse::<i64>().ok().map(Value::from)
-        }
-        (Value::String(text), InputType::Number | InputType::List) => {
-            serde_json::from_str(text).ok()
-        }
-        _ => Some(value.clone()),
-    };
-    let (fits, expected): (fn(&Value) -> bool, _) = match kind {
-        InputType::String => (Value::is_string, "text"),
-        InputType::Integer => (Value::is_i64, "a whole number"),
-        InputType::Number => (Value::is_number, "a number"),
-        InputType::Boolean => (Value::is_boolean, "true or false"),
-        InputType::List => (Value::is_array, "a list"),
-    };
-    read.filter(fits).ok_or_else(|| {
-        Error::input(format!("{value} is not {expected}")).next(format!("give {expected}"))
-    })
+    type_of(input).map_or_else(|| Ok(value.clone()), |kind| kind.read(value))
 }

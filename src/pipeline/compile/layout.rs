@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::inputs;
-use crate::domain::wiring::Inputs;
+use crate::domain::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::pipeline::{StepSpec, Written};
 use crate::settings::Settings;
@@ -135,8 +135,17 @@ fn expand(node: &mut Node, at: usize, first: usize) -> Result<Vec<Node>> {
         let defaults = inputs::defaults(&used, &given, |name| {
             format!("add `with: {{{name}: VALUE}}` to the step that uses it")
         });
-        inputs =
-            Some(Inputs { defaults: defaults.map_err(|error| node.point("with", error))?, given });
+        let types = used
+            .spec
+            .inputs
+            .iter()
+            .filter_map(|(name, input)| Some((name.clone(), inputs::type_of(input)?)))
+            .collect();
+        inputs = Some(Inputs {
+            types,
+            defaults: defaults.map_err(|error| node.point("with", error))?,
+            given,
+        });
         if used.spec.model.is_empty() {
             used.spec.model = node.file.spec.model.clone();
         }
@@ -159,8 +168,9 @@ fn expand(node: &mut Node, at: usize, first: usize) -> Result<Vec<Node>> {
 
 /// Takes from a lone step the keys that belong to the group which is put around it.
 fn around(step: &mut StepSpec) -> StepSpec {
-    // An agent lands its own work, so that what goes wrong can go back to it.
-    let is_an_agent = step.run.is_none() && step.approve.is_none();
+    // An agent lands its own work, so that what goes wrong can go back to it. But the work of
+    // rounds is finished only after the last.
+    let lands_its_own = step.run.is_none() && step.approve.is_none() && step.repeat.is_none();
     StepSpec {
         for_each: step.for_each.take(),
         r#as: step.r#as.take(),
@@ -172,7 +182,7 @@ fn around(step: &mut StepSpec) -> StepSpec {
         save: step.save.take(),
         flatten: step.flatten.take(),
         worktree: step.worktree.take(),
-        merge: !is_an_agent && take(&mut step.merge),
+        merge: !lands_its_own && take(&mut step.merge),
         ..StepSpec::default()
     }
 }

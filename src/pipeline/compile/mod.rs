@@ -131,9 +131,9 @@ impl Compiled {
                         .map(|()| Listing { rows: 1, ..Listing::default() })
                 }
                 _ if wiring.is_listed_late => continue,
-                _ => {
-                    each_item(job, &frame, self.pipeline.rows.as_ref(), |listed| take(job, listed))
-                }
+                _ => each_item(job, &frame, (self.pipeline.rows.as_ref(), &plan.dir), |listed| {
+                    take(job, listed)
+                }),
             };
             let Listing { rows, table, titles } =
                 listing.map_err(|error| self.point(at, "for_each", error))?;

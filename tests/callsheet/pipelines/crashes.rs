@@ -27,6 +27,7 @@ fn from_every_entry_the_answer_is_the_same_and_no_stored_call_is_repeated() {
     let answer = project.run("run p.yaml").exits(0).out;
     assert_eq!(answer, "aa/aa1aa2 bb/ bb/ 3\n");
     let (id, calls) = (project.latest_id(), server.count());
+    let steps = project.latest()["steps"].clone();
     let replies = project.events("turn_done");
     let file = rusqlite::Connection::open(project.home().join(format!("runs/{id}.db"))).unwrap();
     let mut entries = file.prepare("SELECT seq FROM entries").unwrap();
@@ -41,7 +42,7 @@ fn from_every_entry_the_answer_is_the_same_and_no_stored_call_is_repeated() {
             (Some(answer.trim()), calls - stored),
             "at {seq}"
         );
-        assert_eq!(report["items"]["ok"], calls + 1, "at {seq}");
+        assert_eq!(report["steps"], steps, "at {seq}");
         project.run(&format!("replay {}", report["run"].as_str().unwrap())).exits(0);
     }
 }

@@ -142,7 +142,8 @@ fn a_groups_steps_share_a_checkout_and_unmerged_work_stays_on_its_branch() {
              worktree: {setup: 'echo {{ item }} > prepared', branch: 'try/{{ item }}'}
              steps:
                make: {run: cp prepared made}
-               show: {run: cat made, needs: make}",
+               show: {for_each: {glob: made}, run: 'cat {{ item.path }}', needs: make}
+             output: '{{ steps.show.output[0] }}'",
     );
     project.shell(COMMIT).exits(0);
     assert_eq!(

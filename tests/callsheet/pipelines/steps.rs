@@ -105,6 +105,7 @@ fn rounds_see_the_last_and_running_out_of_them_keeps_the_output() {
     project.replays();
     let short = project.write("p.yaml", yaml.replace("max: 5", "max: 2")).run("run p.yaml");
     assert_eq!(short.exits(1).says("still not true after 2 rounds").out, "12\n");
+    assert_eq!(project.run("resume").exits(0).out, "123\n");
 }
 
 #[test]
@@ -270,4 +271,43 @@ fn a_command_that_takes_too_long_fails_its_item_alone() {
         project.run("run p.yaml").exits(1).says("timed out").column("status"),
         ["ok", "failed"]
     );
+}
+
+#[test]
+fn a_command_can_have_conditions_loops_and_braces_of_its_own() {
+    let cases = [
+        (
+            "{% if false %}echo no{% endif %} echo {% for x in ['a b', ';'] %}{{ x }}{% endfor %}",
+            "a b;",
+        ),
+        (
+            r#"echo "`printf '<%s>' {{ 'a  b' }}`" "$(case x in x) printf '<%s>' {{ 'a  b' }};; esac)""#,
+            "<a  b> <a  b>",
+        ),
+        (
+            "echo {{ '{{.Id}}' }} '{% raw %}{{.Id}}{% endraw %}' {{ {'a': {'b': 1}} }}",
+            r#"{{.Id}} {{.Id}} {"a":{"b":1}}"#,
+        ),
+        ("printf '{%s}' {{ '' }} \"{{ '' }}\" {{ 'a\\u0000;b' }}", "{}{}{a;b}"),
+        ("cat <<END\n{{ '$(id) \"' }}\nEND\n", "$(id) \""),
+    ];
+    let (_, project) = with_pipeline("");
+    for (command, expected) in cases {
+        project.write("p.yaml", json!({"steps": {"a": {"run": command}}}).to_string());
+        assert_eq!(project.run("run p.yaml").exits(0).out.trim(), expected);
+    }
+}
+
+#[test]
+fn a_slice_makes_a_dependency_and_when_can_pick_by_index() {
+    let (_, project) = with_pipeline(
+        "steps:
+           list: {run: 'echo [1,2,3,4]', returns: list<integer>}
+           some: {for_each: '{{ steps.list.output[:3] }}', when: index > 0, uses: next.yaml, with: {n: '0{{ item }}'}}",
+    );
+    project.write(
+        "next.yaml",
+        "inputs: {n: {type: integer}}\nsteps: {a: {prompt: '{{ inputs.n + 1 }}'}}",
+    );
+    assert_eq!(project.run("run p.yaml").exits(0).column("output"), ["3", "4"]);
 }
