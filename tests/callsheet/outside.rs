@@ -67,11 +67,10 @@ fn the_built_in_model_does_the_readme_job_and_uses_a_tool() {
     assert!(readme_job(&project, "") >= 32);
     let project = project.with("HF_HUB_OFFLINE", "1");
     project.run(READ_THE_NOTE).exits(0).says("built-in model").prints("marigold");
-    // Under a grammar it must still be able to call a tool. Whether it does is its own judgement:
-    // it does with all three on offer, and with `read_file` alone it guesses.
-    let with_all_tools = READ_THE_NOTE.replace("--tools read_file", "");
-    let typed = project.run(&format!("{with_all_tools} --returns '{{password: string}}'")).exits(0);
-    assert!(typed.json()["password"].is_string());
+    // Under a grammar it must still be able to call a tool. Unless told to, it tends to guess.
+    let told = "ask 'Call read_file on note.txt, and then tell me the password.'";
+    let typed = project.run(&format!("{told} --returns '{{password: string}}'")).exits(0);
+    assert_eq!(typed.json()["password"], "marigold");
     project.run(&format!("logs {}", project.latest_id())).prints("read_file gave: The password");
 }
 
