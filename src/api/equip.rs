@@ -26,6 +26,7 @@ pub(super) struct Supplies {
     /// Every tool that could be granted, but for `agent`.
     tools: Vec<ReadyTool>,
     servers: McpServers,
+    server_names: Vec<String>,
 }
 
 impl Callsheet {
@@ -41,9 +42,10 @@ impl Callsheet {
             })
             .await?;
         }
+        let server_names = wanted.keys().cloned().collect();
         let (servers, mut tools) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
         tools.extend(self.tools.iter().cloned());
-        Ok(Supplies { backends, tools, servers })
+        Ok(Supplies { backends, tools, servers, server_names })
     }
 
     /// The MCP servers that the plan needs. Fails on a name that is neither theirs nor a tool's.
@@ -168,7 +170,10 @@ impl Supplies {
                 let known = self.tools.iter().map(|tool| (tool.spec.name.as_str(), tool.effect));
                 let known = known.chain([(AGENT_TOOL, Effect::Spawns)]);
                 let mut found = known.clone().filter(|(tool, _)| grants(name, tool)).peekable();
-                found.peek().ok_or_else(|| unknown("tool", name, known.map(|(tool, _)| tool)))?;
+                // A server may have no tools to offer.
+                if found.peek().is_none() && !self.server_names.contains(name) {
+                    return Err(unknown("tool", name, known.map(|(tool, _)| tool)));
+                }
                 granted.extend(found.map(|(tool, effect)| (tool.to_owned(), effect)));
             }
             step.tools = granted.keys().cloned().collect();
