@@ -18,7 +18,6 @@ use super::plan::Plan;
 use super::report::{ItemStatus, Report};
 use super::routing::Verdict;
 use super::text::{Json, Text, abridge};
-use super::wiring::Work;
 
 /// Something that happened in a run.
 #[derive(Clone, Debug, PartialEq)]
@@ -196,9 +195,7 @@ impl RunEvent {
 }
 
 fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
-    let is_seen = |step: &usize| {
-        plan.steps.get(*step).is_some_and(|it| !matches!(it.wiring.work, Work::Value(_)))
-    };
+    let is_seen = |step: &usize| plan.steps.get(*step).is_some_and(|it| !it.wiring.is_hidden());
     let name = |step: &usize| is_seen(step).then(|| plan.path_of(*step));
     let finished = |index, status, outcome: Option<&Outcome>, reused| EventKind::AgentFinished {
         step: None,

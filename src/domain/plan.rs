@@ -172,7 +172,7 @@ pub struct StepPlan {
     /// A hash of all that shapes an answer besides the item's own prompt. `None` if answers of
     /// this step must not be reused.
     pub reuse_key: Option<String>,
-    #[serde(default, skip_serializing_if = "Wiring::is_default")]
+    #[serde(default, skip_serializing_if = "super::is_default")]
     pub wiring: Wiring,
 }
 

@@ -14,7 +14,6 @@ use super::plan::{Command, Plan, StepPlan};
 use super::routing::Role;
 use super::tally::{Spend, StepTally, Tally};
 use super::text::Json;
-use super::wiring::Work;
 use crate::engine::Timestamp;
 use crate::error::Result;
 
@@ -187,7 +186,7 @@ impl StepReport {
         while let Some((at, step)) = ahead.pop().and_then(|at| Some((at, tally.steps.get(at)?))) {
             ahead.extend(plan.members(Some(at)).rev());
             let wiring = &plan.steps[at].wiring;
-            if !plan.is_wrapped(at) && !matches!(wiring.work, Work::Value(_)) {
+            if !plan.is_wrapped(at) && !wiring.is_hidden() {
                 let status = wiring.group.is_none().then_some(step.status);
                 all.push(Self { name: plan.path_of(at), status, items: step.items });
             }

@@ -14,7 +14,6 @@ use super::money::{Usage, Usd};
 use super::permissions::Approvals;
 use super::plan::StepPlan;
 use super::report::{Items, StepStatus};
-use super::wiring::Work;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -63,10 +62,8 @@ pub struct StepTally {
 
 impl StepTally {
     fn new(step: &StepPlan) -> Self {
-        let (is_inner, is_uncounted) = (
-            step.wiring.group.is_some(),
-            step.wiring.group.is_some() || matches!(step.wiring.work, Work::Value(_)),
-        );
+        let (is_inner, is_uncounted) =
+            (step.wiring.group.is_some(), step.wiring.group.is_some() || step.wiring.is_hidden());
         Self {
             items: Items { total: step.items, ..Items::default() },
             is_inner,

@@ -105,7 +105,13 @@ impl Wiring {
         !matches!(self.work, Work::Group(_) | Work::Value(_))
     }
 
-    pub fn is_default(&self) -> bool {
-        *self == Self::default()
+    /// Whether it is an `output` key, which users do not know as a step.
+    pub fn is_hidden(&self) -> bool {
+        matches!(self.work, Work::Value(_))
+    }
+
+    /// What its templates call an item.
+    pub fn item_name(&self) -> &str {
+        self.alias.as_deref().unwrap_or("item")
     }
 }

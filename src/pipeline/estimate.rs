@@ -85,7 +85,7 @@ pub struct PlannedStep {
 impl PlannedStep {
     /// The members of `group`, or the top level. `costs` is by step.
     pub(crate) fn all(plan: &Plan, group: Option<usize>, costs: &[Option<Usd>]) -> Vec<Self> {
-        let is_seen = |&at: &usize| !matches!(plan.steps[at].wiring.work, Work::Value(_));
+        let is_seen = |&at: &usize| !plan.steps[at].wiring.is_hidden();
         plan.members(group).filter(is_seen).map(|at| Self::new(plan, at, costs)).collect()
     }
 

@@ -108,7 +108,7 @@ pub fn check_columns(job: &Job, table: &Table) -> Result<()> {
     let wiring = &job.step.wiring;
     let (named, user) = match &job.checks {
         _ if wiring.as_group().is_some() => (wiring.columns.clone(), "the group"),
-        Some(checks) => (checks.fields(wiring.alias.as_deref().unwrap_or("item")), "a check"),
+        Some(checks) => (checks.fields(wiring.item_name()), "a check"),
         None => return Ok(()),
     };
     let is_there =

@@ -84,7 +84,7 @@ pub fn wire(plan: &mut Plan, nodes: &[Node]) -> Result<()> {
 }
 
 fn item_name(step: &StepPlan) -> Option<&str> {
-    step.wiring.for_each.as_ref().map(|_| step.wiring.alias.as_deref().unwrap_or("item"))
+    step.wiring.for_each.as_ref().map(|_| step.wiring.item_name())
 }
 
 fn move_when_about_the_item(step: &mut StepPlan) {
