@@ -27,14 +27,15 @@ mod web;
 mod workspace;
 
 pub use api::{
-    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope,
-    StoredRun, Sweep, Which,
+    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope, Steered,
+    StoredRun, Sweep, Watch, Which,
 };
 pub use domain::agent::Lack;
 pub use domain::checks::Check;
 pub use domain::conversation::{Message, Reply, Stop, ToolCall, ToolResult};
 pub use domain::event::{EventKind, RunEvent};
 pub use domain::fault::{Fault, FaultKind};
+pub use domain::mail::Steer;
 pub use domain::memory::{Percept, Producer};
 pub use domain::money::{Usage, Usd};
 pub use domain::permissions::{Approval, Decision, Permissions};

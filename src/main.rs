@@ -1,6 +1,10 @@
 //! The `callsheet` command. It uses only the public library.
 
 mod cli;
+#[cfg(feature = "server")]
+mod server;
+#[cfg(feature = "tui")]
+mod tui;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

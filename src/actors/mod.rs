@@ -9,6 +9,7 @@ mod flow;
 mod host;
 mod landing;
 mod progress;
+mod remember;
 mod router;
 mod runner;
 mod session;
@@ -39,6 +40,9 @@ use crate::limits::{Budget, Gate, Pricing};
 use crate::runners::TurnRunner;
 use crate::tools::Toolbox;
 use crate::workspace::{Branches, Worktrees};
+
+/// A subscriber that is further behind than this loses deltas, and nothing else.
+pub const DELTA_BACKLOG: usize = 4096;
 
 /// What every actor of a run shares.
 struct Run {

@@ -169,6 +169,7 @@ impl RunnerActor {
                 }
             }
             match &attempt.relay {
+                _ if !run.feed.is_watched() => {}
                 None => run.feed.show(RunEvent::unstored(&run.id, Some(agent.to_string()), delta)),
                 Some(relay) => {
                     if let Some(progress) = gist.note(&delta, Instant::now().into_std()) {
@@ -179,7 +180,10 @@ impl RunnerActor {
         };
         let is_aside = attempt.record.summary
             || attempt.record.purpose.is_some_and(|it| it != Purpose::Subagent);
-        let deltas = (run.feed.is_watched() && !is_aside).then_some(&show as _);
+        // A person may attach in the middle of the one reply that they wait for.
+        let is_wanted =
+            run.feed.is_watched() || (attempt.relay.is_none() && !run.steps[0].job.is_batch());
+        let deltas = (is_wanted && !is_aside).then_some(&show as _);
         *sent = true;
         let result = backend.runner.execute(&attempt.request, deltas).await;
         match &result {

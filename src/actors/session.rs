@@ -17,26 +17,22 @@ use super::router::Router;
 use super::runner::RunnerActor;
 use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
-use super::{Backend, Equipment, Feed, Run, Steering, commits, now};
+use super::{Backend, DELTA_BACKLOG, Equipment, Feed, Run, Steering, commits, now};
 use crate::control::Socket;
 use crate::domain::agent::{Metering, Opening};
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
 use crate::domain::ids::Seq;
 use crate::domain::money::Usd;
-use crate::domain::replay::fold_agent;
 use crate::domain::report::{Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::engine::{CancelToken, DrivePolicy, OnCancel};
 use crate::error::{Error, Result};
-use crate::journal::{END, Memory, Ownership, RunFile, SharedFile, Store, Writer};
+use crate::journal::{Ownership, RunFile, SharedFile, Store, Writer};
 use crate::limits::Budget;
 use crate::rows;
 use crate::tools::McpServers;
 use crate::workspace::{Branches, Worktrees};
-
-/// A subscriber that is further behind than this loses deltas, and nothing else.
-const DELTA_BACKLOG: usize = 4096;
 
 /// A run that is ready to begin or go on.
 pub struct Sitting {
@@ -73,7 +69,8 @@ struct Stage {
 }
 
 impl Sitting {
-    pub fn begin(self) -> Result<Live> {
+    /// `afterwards` is called once the run is free, and before anyone here is told of its end.
+    pub fn begin(self, afterwards: impl FnOnce(&Report) + Send + 'static) -> Result<Live> {
         let Self { owner, store, file, tally, options, steps, servers, opening } = self;
         let began_after = file.last_entry()?.last_seq();
         let resuming = began_after > 1;
@@ -125,6 +122,7 @@ impl Sitting {
             engine: EngineHandle::new(address.clone(), cancel.clone(), feed),
             journal,
             turn: Arc::default(),
+            grace: file.plan.timeouts.grace,
         };
         let own_steering = steering.clone();
         let (announce, report) = watch::channel(None);
@@ -147,6 +145,7 @@ impl Sitting {
             // In this order: the last connection to close folds the log into the file, and only
             // then may another process take the run.
             drop((servers, stage, writer, owner));
+            afterwards(&report);
             announce.send_replace(Some(report));
         };
         std::thread::Builder::new().name("run".into()).spawn(sit).map_err(Error::system)?;
@@ -182,7 +181,7 @@ impl Stage {
             // Some file systems hold no sockets. Only steering from outside needs one.
             if let Ok(socket) = Socket::bind(self.store.socket(&self.run.id)) {
                 let steering = self.steering.clone();
-                actix::spawn(socket.serve(async move |request| steering.act_on(request).await));
+                actix::spawn(socket.serve(async move |request, caller| steering.act_on(request, caller).await));
             }
             for arbiter in &others {
                 arbiter.spawn(commits::relay(self.run.journal.committed()));
@@ -220,36 +219,6 @@ impl Stage {
         }
     }
 
-    /// Adds the run's turn to its named session, once it has an answer. A fork's is not added.
-    fn save_session(&self) -> Result<()> {
-        let (file, has_an_answer) = (&self.file, self.run.journal.tally().items().ok > 0);
-        let Some(session) =
-            file.plan.session.as_ref().filter(|_| has_an_answer && self.run.forked_at.is_none())
-        else {
-            return Ok(());
-        };
-        let mut own = Vec::new();
-        file.each_entry(0, END, |entry| {
-            own.extend(
-                Some(entry).filter(|it| it.agent.as_ref().is_some_and(|id| id.parent().is_none())),
-            );
-            Ok(())
-        })?;
-        let agent = fold_agent(self.run.steps[0].job.clone(), own)?;
-        let Some((dispatch, opening)) =
-            agent.dispatch().and_then(|it| Some((it, it.opening.as_ref()?)))
-        else {
-            return Ok(());
-        };
-        let own = (dispatch.session.clone(), &opening.session);
-        Memory::open(&self.store)?.save(
-            (&file.id, now()),
-            (session, &file.plan.dispatch),
-            own,
-            &dispatch.learned,
-        )
-    }
-
     /// Writes out whatever has finished, and then the ending, as far as the disk allows.
     fn conclude(&self, verdict: Result<Verdict>) -> Report {
         let (file, journal) = (&self.file, &self.run.journal);
@@ -268,7 +237,10 @@ impl Stage {
             all.and(one.map(|branch| _ = self.run.unlanded.insert(branch)))
         });
         let verdict = flushed.and(verdict).and_then(|verdict| {
-            saved.and(shelved).and_then(|()| self.save_session()).map(|()| verdict)
+            saved
+                .and(shelved)
+                .and_then(|()| self.run.save_session(file, &self.store))
+                .map(|()| verdict)
         });
         let mut verdict = verdict.unwrap_or_else(failed);
         let may_have_had_some = file.plan.delegation.is_some() || file.plan.has_worktrees();

@@ -7,6 +7,7 @@ use actix::Addr;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::engine::{Effects, EngineActor, Inbox};
@@ -61,6 +62,8 @@ struct Turn {
     call: Option<oneshot::Sender<()>>,
     proceed: Option<oneshot::Sender<()>>,
     tools: Option<JoinSet<()>>,
+    /// Makes each tool in flight stop, and say so.
+    interrupted: Option<CancellationToken>,
     host: Option<Arc<AgentHost>>,
 }
 
@@ -132,7 +135,12 @@ impl Effects for AgentEffects {
             Cmd::StopChild(name) => supervisor.do_send(Stop(id.child(name))),
             Cmd::Rest { heard } => supervisor.do_send(Rest { agent: id.clone(), heard }),
             Cmd::Record(msg) => inbox.post(msg),
+            Cmd::StopAwaiting(name) => supervisor.do_send(StopAwaiting(id.child(name))),
             Cmd::CancelTurn => self.turn.call = None,
+            Cmd::Interrupt => {
+                self.turn.call = None;
+                self.turn.interrupted.iter().for_each(CancellationToken::cancel);
+            }
         }
         Ok(())
     }
@@ -189,7 +197,7 @@ impl AgentEffects {
         let (outside, host) = call.briefing.map(|it| self.outside_turn(turn, *it, inbox)).unzip();
         let (cancel, cancelled) = oneshot::channel();
         let (proceed, may_proceed) = (run.metering != Metering::Off).then(oneshot::channel).unzip();
-        self.turn = Turn { call: Some(cancel), proceed, tools: None, host: host.clone() };
+        self.turn = Turn { call: Some(cancel), proceed, host: host.clone(), ..Turn::default() };
 
         let backend = job.whole_step().models().position(|known| known.name == model);
         let backend = backend.expect("an agent's models are among its step's");
@@ -314,8 +322,12 @@ impl AgentEffects {
             Some(result) => report(result),
             None => {
                 let toolbox = self.toolbox.clone();
-                let tools = self.turn.tools.get_or_insert_default();
-                tools.spawn_local(async move { report(toolbox.run(&call, shown).await) });
+                let interrupted = self.turn.interrupted.get_or_insert_default().clone();
+                self.turn.tools.get_or_insert_default().spawn_local(async move {
+                    let result = interrupted.run_until_cancelled(toolbox.run(&call, shown)).await;
+                    let why = "The user interrupted this call. It may have done part of its work.";
+                    report(result.unwrap_or_else(|| ToolResult::interrupted(&call, why)));
+                });
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::domain::agent::Opening;
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::Options;
 use crate::domain::plan::{Command, Plan};
-use crate::domain::report::Status;
+use crate::domain::report::{Report, Status};
 use crate::domain::tally::Tally;
 use crate::error::{Error, Result};
 use crate::journal::{Draft, Memory, Ownership, RunFile, Store};
@@ -19,6 +19,26 @@ use crate::{rows, tools};
 impl Callsheet {
     /// Checks the pipeline and all its rows, stores them, and starts the run.
     pub async fn run(&self, pipeline: Pipeline) -> Result<Run> {
+        let (owner, draft, tally, options, supplies) = self.draft(pipeline, false).await?;
+        self.begin(owner, Some(draft), tally, options, supplies).await
+    }
+
+    /// Checks and stores as [`Self::run`] does, but leaves the run [`Status::Queued`] until it is
+    /// resumed. Returns its id.
+    pub async fn queue(&self, pipeline: Pipeline) -> Result<String> {
+        let (owner, draft, .., supplies) = self.draft(pipeline, true).await?;
+        blocking(move || {
+            drop(supplies);
+            draft.finish_for_good().map(|()| owner.id)
+        })
+        .await
+    }
+
+    async fn draft(
+        &self,
+        pipeline: Pipeline,
+        is_queued: bool,
+    ) -> Result<(Ownership, Draft, Tally, Options, Supplies)> {
         let (this, mut compiled, wishes) = self.compile(pipeline)?;
         let owner = self.store.own_new()?;
         let mut draft = Draft::new(&owner)?;
@@ -32,7 +52,7 @@ impl Callsheet {
         .await?;
         compiled.notices.iter().for_each(|notice| self.note(notice));
 
-        let options = self.options(&compiled.plan, None, wishes)?;
+        let options = Options { is_queued, ..self.options(&compiled.plan, None, wishes)? };
         let supplies = this.supplies(&compiled.plan, options.budget).await?;
         supplies.pin(&mut compiled.plan).map_err(|error| compiled.point_at_tool(error))?;
         compiled.plan.options = Some(options.clone());
@@ -40,7 +60,7 @@ impl Callsheet {
         let (entry, mut tally) = (Entry { seq: 1, at: now(), agent: None, fact }, Tally::default());
         tally.add(&entry);
         draft.add_entry(&entry)?;
-        self.begin(owner, Some(draft), tally, options, supplies).await
+        Ok((owner, draft, tally, options, supplies))
     }
 
     /// Goes on with a run from wherever it stopped, and tries its failed items again. `run` is an
@@ -102,7 +122,8 @@ impl Callsheet {
         })
         .await?;
 
-        let earlier = tally.options.clone().map(|options| Options { save: None, ..options });
+        let earlier =
+            tally.options.clone().map(|options| Options { save: None, notify: None, ..options });
         let options = self.options(&plan, earlier, RunOptions { fresh: true, ..wishes })?;
         let fact = Fact::Forked(options.clone());
         let entry = Entry { seq: last_seq + 1, at: now(), agent: None, fact };
@@ -133,12 +154,8 @@ impl Callsheet {
         let earlier = earlier.unwrap_or(Options {
             budget,
             concurrency,
-            fresh: false,
-            save: None,
             permissions: self.settings.permissions,
-            attended: false,
-            failover: false,
-            keeps_failures: false,
+            ..Options::default()
         });
         let save = wishes.output.or(earlier.save).zip(plan.steps.get(plan.last_step()));
         Ok(Options {
@@ -147,9 +164,11 @@ impl Callsheet {
             permissions: wishes.permissions.unwrap_or(earlier.permissions),
             attended: wishes.attended,
             failover: wishes.failover || earlier.failover,
-            keeps_failures: false,
+            stays_open: wishes.stays_open && plan.command == Command::Ask,
+            notify: wishes.notify.or(earlier.notify),
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,
+            ..Options::default()
         })
     }
 
@@ -162,7 +181,8 @@ impl Callsheet {
         options: Options,
         supplies: Supplies,
     ) -> Result<Run> {
-        let (store, home) = (self.store.clone(), self.home.clone());
+        let (store, home, this) = (self.store.clone(), self.home.clone(), self.clone());
+        let options = Options { has_mail: tally.mail.has_unread(), ..options };
         blocking(move || {
             draft.map(Draft::finish).transpose()?;
             let (file, id, path) =
@@ -170,8 +190,10 @@ impl Callsheet {
             let plan = file.plan.clone();
             let (steps, servers) = supplies.equip(&plan, &home)?;
             let opening = opening(&plan, &store, &options, tally.forked_at.is_some())?;
-            let live =
-                Sitting { owner, store, file, tally, options, steps, servers, opening }.begin()?;
+            let (command, stored) = (options.notify.clone(), path.clone());
+            let afterwards = move |report: &Report| this.notify(command, &stored, report);
+            let sitting = Sitting { owner, store, file, tally, options, steps, servers, opening };
+            let live = sitting.begin(afterwards)?;
             Ok(Run::new(id, path, &plan, live))
         })
         .await

@@ -2,19 +2,24 @@
 
 mod equip;
 mod estimate;
+mod events;
 mod launch;
 mod memory;
+mod notify;
 mod remote;
 mod run;
+mod steer;
 mod stored;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use events::{Events, Watch};
 pub use memory::Scope;
 pub use remote::{Decided, Which};
-pub use run::{Events, Progress, Run};
+pub use run::{Progress, Run};
+pub use steer::Steered;
 pub use stored::{Replayed, StoredRun};
 pub use upkeep::{Health, Removed, Sweep};
 

@@ -2,20 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use super::events::LOOK_EVERY;
 use super::{Callsheet, Run, blocking};
 use crate::actors::now;
-use crate::control::{Line, Request};
+use crate::control::{Line, Reply, Request};
 use crate::domain::entry::Fact;
 use crate::domain::flow::Msg;
 use crate::domain::permissions::{Approval, Decision};
 use crate::domain::report::{Report, Status};
+use crate::domain::tally::Tally;
 use crate::error::{Error, Result};
 use crate::journal::{Ownership, RunFile, Writer};
 use crate::pipeline::RunOptions;
 
 /// An owner has no socket while it starts, which can take as long as loading a model, or ends.
 const PATIENCE: Duration = Duration::from_mins(3);
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 /// Which of a run's approvals an answer is for.
 #[derive(Clone, Debug)]
@@ -40,7 +42,7 @@ pub struct Decided {
     pub is_live: bool,
 }
 
-enum Reached {
+pub(super) enum Reached {
     Live(Line),
     Free(Ownership),
 }
@@ -58,7 +60,7 @@ impl Callsheet {
                     break (blocking(move || decide(&owner, ids, decision)).await?, false);
                 }
                 Reached::Live(line) => {
-                    if let Some(answered) = line.send(&request).await {
+                    if let Reply::Done(answered) = line.send(&request).await {
                         break (answered, true);
                     }
                 }
@@ -81,7 +83,7 @@ impl Callsheet {
         }
     }
 
-    async fn reach(&self, run: &str) -> Result<Reached> {
+    pub(super) async fn reach(&self, run: &str) -> Result<Reached> {
         let (socket, began) = (self.store.socket(run), Instant::now());
         while began.elapsed() < PATIENCE {
             if let Some(owner) = self.store.try_own(run)? {
@@ -96,7 +98,7 @@ impl Callsheet {
             .next("stop its process, and try again"))
     }
 
-    /// Waits until no process owns the run, and says where it then stands.
+    /// Waits until the run has begun and no process owns it, and says where it then stands.
     pub async fn wait(&self, run: &str) -> Result<Report> {
         let run = self.store.find(run)?;
         loop {
@@ -106,6 +108,7 @@ impl Callsheet {
                 .map_err(Error::system)?;
             match self.stored_report(&run).await? {
                 report if report.status == Status::Running => {}
+                report if report.status == Status::Queued => tokio::time::sleep(LOOK_EVERY).await,
                 report => return Ok(report),
             }
         }
@@ -123,15 +126,16 @@ fn decide(owner: &Ownership, mut ids: Vec<String>, decision: Decision) -> Result
     let (tally, _) = file.tally()?;
     tally.approvals.keep_pending(&mut ids);
     if !ids.is_empty() {
-        let writer = Writer::start(owner, file.last_entry()?.last_seq(), tally, 1)?;
-        writer.journal().append(
-            now(),
-            None,
-            Fact::Flow(Msg::Decided { ids: ids.clone(), decision }),
-        );
-        writer.journal().flush()?;
+        append(owner, &file, tally, Fact::Flow(Msg::Decided { ids: ids.clone(), decision }))?;
     }
     Ok(ids)
+}
+
+/// Adds a fact to the journal of a run that is not under way.
+pub(super) fn append(owner: &Ownership, file: &RunFile, tally: Tally, fact: Fact) -> Result<()> {
+    let writer = Writer::start(owner, file.last_entry()?.last_seq(), tally, 1)?;
+    writer.journal().append(now(), None, fact);
+    writer.journal().flush()
 }
 
 pub(super) fn too_late(run: &str) -> Error {

@@ -1,27 +1,22 @@
 //! A run that this process owns: watching it, stopping it, waiting for it.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::broadcast::{self, error::TryRecvError};
-
 use super::remote::{Which, too_late};
-use crate::actors::{Feed, Live};
-use crate::domain::event::RunEvent;
+use super::steer::{address, too_many};
+use super::{Events, blocking};
+use crate::actors::Live;
+use crate::control::Reply;
 use crate::domain::flow;
-use crate::domain::ids::Seq;
+use crate::domain::mail::Steer;
 use crate::domain::money::Usage;
 use crate::domain::permissions::{Approval, Decision};
 use crate::domain::plan::{Command, Plan};
 use crate::domain::report::{Items, Report, StepReport};
 use crate::domain::tooling::Effect;
-use crate::engine::OnCancel;
 use crate::error::{Error, Result};
-use crate::journal::{Committed, RunFile};
-
-/// Entries that a subscriber reads at a time.
-const PAGE: usize = 256;
+use crate::journal::RunFile;
 
 /// A run under way. Dropping it aborts the run, which can then be resumed.
 #[must_use = "dropping a run aborts it"]
@@ -86,16 +81,23 @@ impl Run {
 
     /// Every stored event since it was started or resumed, and deltas from now on.
     pub fn subscribe(&self) -> Events {
-        let Feed { committed, deltas } = self.live.steering.engine.subscribe();
-        Events {
-            path: self.path.clone(),
-            file: None,
-            after: self.live.began_after,
-            ready: VecDeque::new(),
-            committed,
-            deltas: deltas.subscribe(),
-            delta: None,
-            ended: false,
+        Events::new(self.path.clone(), self.live.began_after, self.live.steering.engine.subscribe())
+    }
+
+    /// Tells the agent of an `ask`, or else every item that has yet to finish, and returns once
+    /// that is on disk. They read it before their next model call.
+    pub async fn send(&self, text: impl Into<String>) -> Result<()> {
+        self.steer(None, Steer::Say(text.into())).await
+    }
+
+    /// As [`Callsheet::steer`](crate::Callsheet::steer). It is an error if the run has ended.
+    pub async fn steer(&self, agent: Option<&str>, steer: Steer) -> Result<()> {
+        let (path, agent) = (self.path.clone(), agent.map(str::to_owned));
+        let letter = blocking(move || address(&RunFile::open(&path)?, agent.as_deref(), steer));
+        match self.live.steering.post(letter.await?).await {
+            Reply::Done(_) => Ok(()),
+            Reply::Full => Err(too_many(&self.id)),
+            Reply::Ending => Err(self.ended()),
         }
     }
 
@@ -132,9 +134,11 @@ impl Run {
     pub async fn decide(&self, which: &Which, decision: Decision) -> Result<()> {
         let pending = self.progress().approvals.into_iter().map(Arc::unwrap_or_clone).collect();
         let ids = which.pick(&self.id, pending)?.into_iter().map(|approval| approval.id).collect();
-        let answered =
-            self.live.steering.decide(ids, decision).await.ok_or_else(|| self.ended())?;
-        if answered.is_empty() { Err(too_late(&self.id)) } else { Ok(()) }
+        match self.live.steering.decide(ids, decision).await {
+            Reply::Done(answered) if answered.is_empty() => Err(too_late(&self.id)),
+            Reply::Done(_) => Ok(()),
+            _ => Err(self.ended()),
+        }
     }
 
     fn ended(&self) -> Error {
@@ -150,12 +154,12 @@ impl Run {
 
     /// Starts nothing new. A swarm's calls and tools in flight get the grace period to finish.
     pub fn cancel(&self) {
-        self.live.steering.engine.cancel(OnCancel::Unwind { grace: self.plan.timeouts.grace });
+        self.live.steering.cancel(false);
     }
 
     /// Stops everything now. What has finished is still written out.
     pub fn abort(&self) {
-        self.live.steering.engine.cancel(OnCancel::Abort);
+        self.live.steering.cancel(true);
     }
 
     /// Waits for the end. A run that fails is not an `Err`: see [`Report::status`].
@@ -171,64 +175,5 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         self.abort();
-    }
-}
-
-/// A run's events, in order. However slowly they are read, no stored one is lost, and the run is
-/// not held up.
-pub struct Events {
-    path: PathBuf,
-    file: Option<RunFile>,
-    /// How far the journal has been read.
-    after: Seq,
-    ready: VecDeque<RunEvent>,
-    committed: Committed,
-    deltas: broadcast::Receiver<(Seq, Arc<RunEvent>)>,
-    /// Waits until the stored events before it have gone out.
-    delta: Option<(Seq, Arc<RunEvent>)>,
-    ended: bool,
-}
-
-impl Events {
-    /// The next event, or `None` once the run has ended and all are read. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Option<RunEvent>> {
-        loop {
-            if let Some(event) = self.ready.pop_front() {
-                return Ok(Some(event));
-            }
-            // Read first, so that any delta from before this point is already in the channel.
-            let committed = *self.committed.borrow_and_update();
-            while self.delta.is_none() {
-                match self.deltas.try_recv() {
-                    Ok(delta) => self.delta = Some(delta),
-                    Err(TryRecvError::Lagged(_)) => {}
-                    Err(TryRecvError::Empty | TryRecvError::Closed) => break,
-                }
-            }
-            let upto = self.delta.as_ref().map_or(committed, |(after, _)| *after);
-            if self.after < upto {
-                self.read_page(upto)?;
-            } else if let Some((_, delta)) = self.delta.take() {
-                return Ok(Some(Arc::unwrap_or_clone(delta)));
-            } else if self.ended {
-                return Ok(None);
-            } else {
-                tokio::select! {
-                    changed = self.committed.changed() => self.ended = changed.is_err(),
-                    Ok(delta) = self.deltas.recv() => self.delta = Some(delta),
-                }
-            }
-        }
-    }
-
-    fn read_page(&mut self, upto: Seq) -> Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(RunFile::open(&self.path)?),
-        };
-        let entries = file.entries(self.after, upto, PAGE)?;
-        self.after = entries.last().map_or(upto, |last| last.last_seq());
-        self.ready = file.events(&entries)?.into();
-        Ok(())
     }
 }

@@ -109,6 +109,21 @@ impl StoredRun {
         })
     }
 
+    /// Visits the stored events of the agent with this id, from those after the one numbered `after`.
+    pub fn each_event_of(
+        &self,
+        agent: &str,
+        after: u64,
+        mut visit: impl FnMut(RunEvent) -> Result<()>,
+    ) -> Result<()> {
+        let from = self.file.start_of(after)?.saturating_sub(1);
+        self.file.each_entry_about(&agent.into(), from, |entry| {
+            let is_wanted =
+                |it: &RunEvent| it.agent.as_deref() == Some(agent) && it.seq > Some(after);
+            self.file.events_but_outputs(&entry).filter(is_wanted).try_for_each(&mut visit)
+        })
+    }
+
     /// Rebuilds the run's state from its journal, twice, and compares.
     pub fn replay(&self) -> Result<Replayed> {
         let upto = self.file.last_entry()?.seq;

@@ -81,7 +81,10 @@ impl Callsheet {
                 store.stamp(&run.run).map(|(written, _)| written.elapsed().unwrap_or_default())
             };
             let mut old = self.runs().await?;
-            old.retain(|run| run.status != Status::Running && age(run) >= Some(sweep.older_than));
+            old.retain(|run| {
+                !matches!(run.status, Status::Running | Status::Queued)
+                    && age(run) >= Some(sweep.older_than)
+            });
             let (gone, kept): (Vec<_>, _) =
                 old.into_iter().partition(|run| sweep.unfinished || run.status == Status::Ok);
             (doomed, removed.kept_unfinished) =

@@ -107,7 +107,8 @@ pub async fn answer(
         tell(format_args!("{verb} {}", describe::approval_in_brief(approval)));
     }
     if !decided.is_live {
-        background::resume(&decided.run, config)?;
+        background::revive(&decided.run, config)
+            .map_err(|error| error.at("the answer is stored"))?;
     }
     tell(format_args!(" next: callsheet wait {}", decided.run));
     Ok(ExitCode::SUCCESS)

@@ -23,6 +23,9 @@ pub struct Cli {
     /// A settings file, laid over your own
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
     pub config: Option<PathBuf>,
+    /// This is the process that has been started for a run in the background
+    #[arg(long, hide = true)]
+    pub detached: bool,
 }
 
 #[derive(Subcommand)]
@@ -78,9 +81,40 @@ Example:
         output: OutputFile,
         #[command(flatten)]
         flags: RunFlags,
-        /// This is the process that `approve` has started
+        /// Keep its failures, and do nothing if it is under way
         #[arg(long, hide = true)]
-        detached: bool,
+        revive: bool,
+    },
+    /// Talk with an agent in the terminal
+    #[cfg(feature = "tui")]
+    #[command(after_help = "Example:\n  callsheet chat --model openai/gpt-5-mini,claude-code")]
+    Chat(crate::tui::Chat),
+    /// See all that a run has done, and follow it to its end. Leaving does not stop it
+    #[command(after_help = "Example:\n  callsheet attach k3f9")]
+    Attach {
+        /// An id or the start of one
+        run: String,
+        /// Print its events whole, as JSON Lines
+        #[arg(long)]
+        events: bool,
+        /// Print lines as `logs` does, even on a terminal
+        #[arg(long, conflicts_with = "events")]
+        plain: bool,
+        /// Show no summary
+        #[arg(long, short)]
+        quiet: bool,
+    },
+    /// Tell a run's agent something, or continue the conversation of an `ask`
+    #[command(after_help = "Example:\n  callsheet send k3f9 'Leave the tests as they are.'")]
+    Send(Message),
+    /// Stop a run, and return when it has ended
+    #[command(after_help = "Example:\n  callsheet cancel k3f9")]
+    Cancel {
+        /// An id or the start of one
+        run: String,
+        /// Do not wait for calls in flight
+        #[arg(long)]
+        now: bool,
     },
     /// Allow a call that a run waits for, and set the run going again
     #[command(after_help = "Example:\n  callsheet approve k3f9 && callsheet wait k3f9")]
@@ -171,6 +205,14 @@ Example:
         #[arg(long)]
         json: bool,
     },
+    /// Run the daemon: a queue, schedules, an HTTP API and the dashboard
+    #[cfg(feature = "server")]
+    #[command(after_help = "Example:\n  callsheet serve --listen 127.0.0.1:0")]
+    Serve(crate::server::Serve),
+    /// Offer ask, map and run as tools, to an MCP client on standard input and output
+    #[cfg(feature = "server")]
+    #[command(after_help = "Example:\n  claude mcp add callsheet -- callsheet mcp --budget 5")]
+    Mcp(crate::server::mcp::Mcp),
     /// Remove old runs
     #[command(after_help = "Example:\n  callsheet gc --older-than 7d --dry-run")]
     Gc {
@@ -207,6 +249,21 @@ Example:
     /// Print a shell completion script
     #[command(after_help = "Example:\n  source <(callsheet completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// Those of a command that starts a run.
+    pub fn run_flags(&mut self) -> Option<&mut RunFlags> {
+        match self {
+            Self::Map(Map { plan: true, .. }) => None,
+            Self::Ask(Ask { flags, .. })
+            | Self::Map(Map { flags, .. })
+            | Self::Run { flags, .. }
+            | Self::Resume { flags, .. }
+            | Self::Fork { flags, .. } => Some(flags),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -350,6 +407,12 @@ pub struct RunFlags {
     /// What agents may do without asking: read-only, ask or auto [default: ask]
     #[arg(long, value_name = "MODE")]
     pub permissions: Option<Permissions>,
+    /// Print the run's id and return, while it goes on in the background
+    #[arg(long, short)]
+    pub detach: bool,
+    /// A command that gets the --json object as its input when the run ends, pauses or waits
+    #[arg(long, value_name = "CMD")]
+    pub notify: Option<String>,
     /// Print one JSON object that sums up the run
     #[arg(long, conflicts_with = "events")]
     pub json: bool,
@@ -359,6 +422,21 @@ pub struct RunFlags {
     /// Show no progress and no summary
     #[arg(long, short)]
     pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct Message {
+    /// An id or the start of one
+    pub run: String,
+    /// What to tell it
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+    /// Break off its model call or tools, instead of waiting for them
+    #[arg(long)]
+    pub now: bool,
+    /// A child such as a1, a row's number, or an id [default: every item that is not finished]
+    #[arg(long, value_name = "ID")]
+    pub agent: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,46 +1,79 @@
-//! Going on with a run in a process of its own, apart from the terminal.
+//! Runs in processes of their own, apart from the terminal. Such a process is this program again,
+//! with `--detached`: it starts the run, lets go of its starter, and then prints the run's id.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 
-use callsheet::{Callsheet, Error, Result, RunOptions};
-use rustix::stdio::{dup2_stderr, dup2_stdout};
+use callsheet::{Callsheet, Error, Result, Run, RunOptions};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::signals::Signals;
 use super::terminal;
 
-/// Returns once the run is going, or with the reason why it could not start.
-pub fn resume(run: &str, config: Option<&Path>) -> Result<()> {
-    let mut command = Command::new(std::env::current_exe().map_err(Error::system)?);
-    command.args(["resume", run, "--quiet", "--detached"]);
-    command.args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(Error::system)?;
-    let [id, complaint] = [
-        child.stdout.take().map(std::io::read_to_string),
-        child.stderr.take().map(std::io::read_to_string),
-    ]
-    .map(|said| said.and_then(Result::ok).unwrap_or_default());
-    if id.trim() == run {
+/// Carries out this very command line in the background. Until the run has begun it has our
+/// standard input and error, so bad input is reported as ever.
+pub fn detach() -> Result<ExitCode> {
+    let (mut child, id) = start(|command| command.args(std::env::args_os().skip(1)))?;
+    match id {
+        Some(id) => terminal::print_line(id).map(|()| ExitCode::SUCCESS),
+        None => {
+            let code = child.wait().map_err(Error::system)?.code();
+            Ok(ExitCode::from(code.and_then(|code| code.try_into().ok()).unwrap_or(1)))
+        }
+    }
+}
+
+/// Sets a stored run going, unless it is. Its failed items stay so. Blocks until it has begun.
+pub fn revive(run: &str, config: Option<&Path>) -> Result<()> {
+    go_on(&["resume", run, "--quiet", "--revive"], config)
+}
+
+/// As [`revive`], with any arguments that start one run.
+pub fn go_on(arguments: &[&str], config: Option<&Path>) -> Result<()> {
+    let (mut child, id) = start(|command| {
+        command.args(arguments).stdin(Stdio::null()).stderr(Stdio::piped());
+        command.args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]))
+    })?;
+    if id.is_some() {
+        // A caller that lives on must not gather zombies.
+        std::thread::spawn(move || child.wait());
         return Ok(());
     }
-    let complaint = complaint.trim().trim_start_matches("error: ");
+    let said = child.wait_with_output().map_err(Error::system)?.stderr;
+    let said = String::from_utf8_lossy(&said);
     Err(Error::system(format!(
-        "the answer is stored, but the run could not go on: {complaint}\n then: callsheet resume {run}"
+        "the run could not go on: {}",
+        said.trim().trim_start_matches("error: ")
     )))
 }
 
-/// The other side: prints the run's id, lets go of its starter, and stays to the end.
-pub async fn stay(callsheet: &Callsheet, id: &str) -> Result<ExitCode> {
+fn start(with: impl FnOnce(&mut Command) -> &mut Command) -> Result<(Child, Option<String>)> {
+    let mut command = Command::new(std::env::current_exe().map_err(Error::system)?);
+    let command = with(command.arg("--detached").stdout(Stdio::piped()));
+    let mut child = command.spawn().map_err(Error::system)?;
+    let id = child.stdout.take().and_then(|out| BufReader::new(out).lines().next()?.ok());
+    Ok((child, id))
+}
+
+/// The other side of [`revive`].
+pub async fn stay_revived(callsheet: &Callsheet, id: &str) -> Result<ExitCode> {
+    let signals = Signals::listen().map_err(Error::system)?;
+    match callsheet.revive(id, RunOptions::default()).await? {
+        Some(run) => stay(run, signals).await,
+        // Someone else has set it going first.
+        None => terminal::print_line(id).map(|()| ExitCode::SUCCESS),
+    }
+}
+
+pub async fn stay(run: Run, mut signals: Signals) -> Result<ExitCode> {
+    let nowhere =
+        File::options().read(true).write(true).open("/dev/null").map_err(Error::system)?;
     rustix::process::setsid().map_err(Error::system)?;
-    let mut signals = Signals::listen().map_err(Error::system)?;
-    let run = callsheet.revive(id, RunOptions::default()).await?;
-    terminal::print_line(id)?;
-    // Another answer may have set it going first.
-    let Some(run) = run else { return Ok(ExitCode::SUCCESS) };
-    let nowhere = File::create("/dev/null").map_err(Error::system)?;
-    dup2_stdout(&nowhere).and_then(|()| dup2_stderr(&nowhere)).map_err(Error::system)?;
+    dup2_stdin(&nowhere).and_then(|()| dup2_stderr(&nowhere)).map_err(Error::system)?;
+    terminal::print_line(run.id())?;
+    dup2_stdout(&nowhere).map_err(Error::system)?;
     loop {
         tokio::select! {
             report = run.wait() => return report.map(|_| ExitCode::SUCCESS),

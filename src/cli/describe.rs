@@ -148,6 +148,20 @@ pub fn approval_in_brief(approval: &Approval) -> String {
     format!("{} {}: {}", approval.id, approval.tool, one_line(&approval.prompt, 70))
 }
 
+/// What a run waits for, in a few words.
+pub fn awaited(report: &Report) -> String {
+    match (report.status, report.lacks, &report.approvals[..]) {
+        (Status::Queued, ..) => "its turn".into(),
+        (Status::Paused, Some(Lack::Money), _) => "a larger budget".into(),
+        (Status::Paused, ..) => "a working model".into(),
+        (Status::Waiting | Status::Running, _, [one]) => {
+            format!("approval of {}", one_line(&one.tool, 30))
+        }
+        (Status::Waiting | Status::Running, _, all @ [_, ..]) => format!("{} approvals", all.len()),
+        _ => String::new(),
+    }
+}
+
 /// What a run waits for, and how to answer.
 pub fn approvals(report: &Report, in_full: usize) -> String {
     const IN_BRIEF: usize = 10;
@@ -174,7 +188,7 @@ pub fn trouble(report: &Report, quiet: bool) -> Option<String> {
         (Status::Ok, _) if report.projected_items.is_some() => {
             "run it again without --sample".into()
         }
-        (Status::Ok | Status::Running, _) => format!("callsheet show {run}"),
+        (Status::Ok | Status::Running | Status::Queued, _) => format!("callsheet show {run}"),
         (Status::Paused, Some(Lack::Money)) => {
             format!("callsheet resume {run} --budget USD, with a larger total")
         }
@@ -252,6 +266,10 @@ pub fn event(kind: &EventKind) -> Option<String> {
         }
         EventKind::ApprovalAnswered { ids, allowed, .. } => {
             format!("{} {}", if *allowed { "approved" } else { "denied" }, ids.join(", "))
+        }
+        EventKind::Sent { text: Some(text), .. } => format!("the user sent: {text}"),
+        EventKind::Sent { action, to, .. } => {
+            format!("the user asked: {action} {}", to.as_deref().unwrap_or_default())
         }
         EventKind::Routed { model, rule, reason, .. } => {
             let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();

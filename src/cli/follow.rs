@@ -14,7 +14,7 @@ use super::progress::Meter;
 use super::screen::Screen;
 use super::signals::Signals;
 use super::terminal::{self, Out, tell};
-use super::{describe, inspect};
+use super::{background, describe, inspect};
 
 const CANCELLED: u8 = 130;
 
@@ -28,6 +28,9 @@ pub async fn follow(
         run = start => run?,
         () = signals.next() => return Ok(ExitCode::from(CANCELLED)),
     };
+    if flags.detach {
+        return background::stay(run, signals).await;
+    }
     let is_prose = run.command() == Command::Ask && !run.is_typed();
     let streams = is_prose && !flags.json && !flags.events && std::io::stdout().is_terminal();
     // Printing can block on a slow reader, and that must not keep Ctrl+C from being heard.
@@ -86,7 +89,7 @@ pub async fn wait(callsheet: &Callsheet, run: &str, json: bool, quiet: bool) -> 
     printed.map(|()| code)
 }
 
-fn sum_up(report: &Report, took: Option<Duration>, quiet: bool) -> ExitCode {
+pub fn sum_up(report: &Report, took: Option<Duration>, quiet: bool) -> ExitCode {
     if !quiet {
         tell(describe::summary(report, took));
     }

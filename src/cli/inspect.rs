@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use callsheet::{Command, EventKind, Format, Record, Report, Result, Status, StoredRun};
+use callsheet::{Command, EventKind, Format, Record, Report, Result, RunEvent, Status, StoredRun};
 
 use super::describe::{self, count, dollars};
 use super::terminal::{self, cannot_print, one_line, printable};
@@ -20,7 +20,7 @@ pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
     } else if runs.is_empty() {
         terminal::tell("There are no runs yet. `callsheet map --help` shows how to start one.");
     } else {
-        let head = ["RUN", "STATUS", "OK", "COST", "STARTED", "WHAT"];
+        let head = ["RUN", "STATUS", "OK", "COST", "STARTED", "WHAT", "WAITS FOR"];
         let lines = runs.iter().map(|run| {
             let file = run.input_file.as_ref().and_then(|file| file.file_name());
             let what = file.map_or_else(
@@ -45,6 +45,7 @@ pub fn ps(runs: &[Report], json: bool) -> Result<ExitCode> {
                 dollars(run.cost_usd),
                 ago(run.started_at_ms),
                 what,
+                describe::awaited(run),
             ]
         });
         terminal::print_line(table(head, lines))?;
@@ -150,35 +151,47 @@ fn failures(run: &StoredRun, report: &Report) -> Result<Vec<String>> {
 }
 
 pub fn logs(run: &StoredRun, as_json: bool) -> Result<ExitCode> {
-    // People know an agent by its row.
-    let mut rows: HashMap<String, String> = HashMap::new();
-    terminal::print(|out| {
-        run.each_event(|event| {
-            if as_json {
-                return terminal::json_line(out, &event);
+    let mut log = Log::new(as_json);
+    terminal::print(|out| run.each_event(|event| log.write(out, &event)))
+        .map(|()| ExitCode::SUCCESS)
+}
+
+/// Events, a line each.
+pub struct Log {
+    as_json: bool,
+    /// People know an agent by its row.
+    rows: HashMap<String, String>,
+}
+
+impl Log {
+    pub fn new(as_json: bool) -> Self {
+        Self { as_json, rows: HashMap::new() }
+    }
+
+    pub fn write(&mut self, out: &mut impl Write, event: &RunEvent) -> Result<()> {
+        if self.as_json {
+            return terminal::json_line(out, event);
+        }
+        let agent = event.agent.as_deref().unwrap_or_default();
+        let child = agent.find('.').map_or("", |dot| &agent[dot..]);
+        let name = |step: &Option<String>, index| {
+            format!("{} {index}{child}", step.as_deref().unwrap_or("item"))
+        };
+        let who = match &event.kind {
+            EventKind::AgentStarted { step, index, .. } => {
+                Some(self.rows.entry(agent.to_owned()).or_insert(name(step, index)).clone())
             }
-            let agent = event.agent.unwrap_or_default();
-            let child = agent.find('.').map_or(String::new(), |dot| agent[dot..].to_owned());
-            let name = |step: &Option<String>, index| {
-                format!("{} {index}{child}", step.as_deref().unwrap_or("item"))
-            };
-            let who = match &event.kind {
-                EventKind::AgentStarted { step, index, .. } => {
-                    Some(rows.entry(agent).or_insert(name(step, index)).clone())
-                }
-                EventKind::AgentFinished { step, index, .. } => {
-                    rows.remove(&agent).or(Some(name(step, index)))
-                }
-                _ => rows.get(&agent).cloned(),
-            };
-            let who = who.unwrap_or("run".into());
-            let at = humantime::format_rfc3339_seconds(moment(event.at_ms.unwrap_or(0)));
-            let (seq, what) =
-                (event.seq.unwrap_or(0), describe::event(&event.kind).unwrap_or_default());
-            writeln!(out, "{seq:>5}  {at}  {who:<8}  {what}").map_err(cannot_print)
-        })
-    })
-    .map(|()| ExitCode::SUCCESS)
+            EventKind::AgentFinished { step, index, .. } => {
+                self.rows.remove(agent).or(Some(name(step, index)))
+            }
+            _ => self.rows.get(agent).cloned(),
+        };
+        let who = who.unwrap_or("run".into());
+        let at = humantime::format_rfc3339_seconds(moment(event.at_ms.unwrap_or(0)));
+        let (seq, what) =
+            (event.seq.unwrap_or(0), describe::event(&event.kind).unwrap_or_default());
+        writeln!(out, "{seq:>5}  {at}  {who:<8}  {what}").map_err(cannot_print)
+    }
 }
 
 pub fn replay(run: &StoredRun, json: bool) -> Result<ExitCode> {

@@ -1,19 +1,20 @@
 //! The command line: results on standard output, and all else on standard error.
 
 mod approval;
-mod args;
-mod background;
-mod describe;
-mod follow;
+pub mod args;
+pub mod background;
+pub mod describe;
+pub mod follow;
 mod inspect;
 mod memory;
 mod plan;
 mod progress;
 mod screen;
-mod signals;
-mod start;
-mod terminal;
-mod tree;
+pub mod signals;
+pub mod start;
+mod steer;
+pub mod terminal;
+pub mod tree;
 mod upkeep;
 
 use std::path::Path;
@@ -26,8 +27,15 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::prelude::*;
 
 pub fn main() -> ExitCode {
-    let Cli { command, config } = Cli::parse();
-    match dispatch(command, config.as_deref()) {
+    let Cli { mut command, config, detached } = Cli::parse();
+    let done = match command.run_flags() {
+        Some(flags) if flags.detach && !detached => background::detach(),
+        flags => {
+            flags.into_iter().for_each(|flags| flags.detach = detached);
+            dispatch(command, config.as_deref())
+        }
+    };
+    match done {
         Ok(code) => code,
         Err(error) => {
             terminal::tell(format_args!("error: {error}"));
@@ -53,10 +61,33 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
             }),
         Command::Plan { pipeline, json, mermaid } => context
             .run(false, async |callsheet| start::plan(callsheet, pipeline, json, mermaid).await),
-        Command::Resume { run, output, flags, detached } => context
+        Command::Resume { run, output, flags, revive } => context
             .run(flags.quiet, async |callsheet| {
-                start::resume(callsheet, run, output, flags, detached).await
+                start::resume(callsheet, run, output, flags, revive).await
             }),
+        #[cfg(feature = "tui")]
+        Command::Chat(chat) => {
+            context.run(false, async |callsheet| crate::tui::chat(callsheet, chat, config).await)
+        }
+        #[cfg(feature = "tui")]
+        Command::Attach { run, events: false, plain: false, .. } if terminal::is_interactive() => {
+            context.run(true, async |callsheet| crate::tui::attach(callsheet, &run, config).await)
+        }
+        Command::Attach { run, events, quiet, .. } => context
+            .run(quiet, async |callsheet| steer::attach(callsheet, &run, events, quiet).await),
+        Command::Send(message) => {
+            context.run(false, async |callsheet| steer::send(callsheet, message, config).await)
+        }
+        Command::Cancel { run, now } => {
+            context.run(false, async |callsheet| steer::cancel(callsheet, &run, now).await)
+        }
+        #[cfg(feature = "server")]
+        Command::Serve(serve) => context.run(false, async |callsheet| {
+            crate::server::serve(callsheet, serve, &home, config).await
+        }),
+        #[cfg(feature = "server")]
+        Command::Mcp(mcp) => context
+            .run(true, async |callsheet| crate::server::mcp::serve(callsheet, mcp, config).await),
         Command::Approve(answer) => context
             .run(false, async |callsheet| approval::answer(callsheet, answer, true, config).await),
         Command::Deny(answer) => context

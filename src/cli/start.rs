@@ -84,14 +84,14 @@ pub async fn resume(
     run: Option<String>,
     output: OutputFile,
     flags: RunFlags,
-    detached: bool,
+    revive: bool,
 ) -> Result<ExitCode> {
     let run = match run {
         Some(run) => run,
         None => callsheet.latest_unfinished().await?,
     };
-    if detached {
-        return background::stay(callsheet, &run).await;
+    if revive {
+        return background::stay_revived(callsheet, &run).await;
     }
     follow(callsheet, callsheet.resume(&run, options(&flags, output)), &flags).await
 }
@@ -115,11 +115,13 @@ fn options(flags: &RunFlags, OutputFile { output }: OutputFile) -> RunOptions {
         fresh: false,
         permissions: flags.permissions,
         failover: flags.failover,
-        attended: Keyboard::find().is_some(),
+        attended: !flags.detach && Keyboard::find().is_some(),
+        stays_open: false,
+        notify: flags.notify.clone(),
     }
 }
 
-fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
+pub fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
     let shape =
         flags.returns.map(|shape| Returns::shape(&shape).map_err(|error| error.at("--returns")));
     let tools = flags.tools.map(|tools| {

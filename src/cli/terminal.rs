@@ -38,6 +38,13 @@ pub fn width() -> usize {
     if columns == 0 { 80 } else { columns.into() }
 }
 
+/// Whether a full-screen UI can be shown.
+#[cfg(feature = "tui")]
+pub fn is_interactive() -> bool {
+    let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
+    io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb
+}
+
 /// A line for the user. If even that cannot be written, there is nobody left to tell.
 pub fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));

@@ -1,31 +1,26 @@
-//! A live run's Unix socket, by which other processes steer it: one JSON line in, and one out.
+//! A live run's Unix socket, by which other processes watch and steer it, in JSON Lines.
 //!
 //! It lies beside the run file, in a folder that only the user can enter.
+
+mod wire;
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-
-use crate::domain::permissions::Decision;
+pub use wire::{News, Reply, Request};
 
 /// The most that every platform takes.
 const LONGEST_PATH: usize = 103;
 const LONGEST_LINE: u64 = 16 << 20;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Decide { ids: Vec<String>, decision: Decision },
-}
-
-/// The ids that were acted on, once that is on disk. `None` if the run is ending, and did nothing.
-pub type Reply = Option<Vec<String>>;
+/// A caller that takes nothing for this long is dropped.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Only the run's owner may make one. Dropping it removes the socket.
 pub struct Socket {
@@ -45,19 +40,22 @@ impl Socket {
 
     pub async fn serve(
         self,
-        act: impl AsyncFn(Request) -> Reply + Clone + 'static,
+        act: impl AsyncFn(Request, Caller) -> io::Result<()> + Clone + 'static,
     ) -> io::Result<()> {
         let listener = UnixListener::from_std(self.listener.try_clone()?)?;
         loop {
             let Ok((mut stream, _)) = listener.accept().await else {
                 // Out of file descriptors, for now.
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let act = act.clone();
             tokio::task::spawn_local(async move {
-                let done = act(read_line(&mut stream).await?).await;
-                write_line(&mut stream, &done).await
+                // The folder and the socket keep others out, but not on every file system.
+                if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
+                    return Ok(());
+                }
+                act(read_line(&mut stream).await?, Caller(stream)).await
             });
         }
     }
@@ -66,6 +64,19 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+/// The run's end of a connection.
+pub struct Caller(UnixStream);
+
+impl Caller {
+    pub async fn tell(&mut self, lines: &[impl Serialize]) -> io::Result<()> {
+        tokio::time::timeout(PATIENCE, write_lines(&mut self.0, lines)).await?
+    }
+
+    pub async fn hangs_up(&mut self) {
+        let _ = self.0.read(&mut [0]).await;
     }
 }
 
@@ -81,10 +92,19 @@ impl Line {
 
     pub async fn send(mut self, request: &Request) -> Reply {
         let exchange = async {
-            write_line(&mut self.0, request).await?;
+            write_lines(&mut self.0, &[request]).await?;
             read_line(&mut self.0).await
         };
-        exchange.await.unwrap_or(None)
+        exchange.await.unwrap_or(Reply::Ending)
+    }
+
+    /// Returns when the run ends, or drops this viewer.
+    pub async fn watch(mut self, only_stored: bool, hear: impl Fn(News)) {
+        let _ = write_lines(&mut self.0, &[Request::Watch { only_stored }]).await;
+        let mut lines = BufReader::new(self.0).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            serde_json::from_str(&line).into_iter().for_each(&hear);
+        }
     }
 }
 
@@ -107,6 +127,11 @@ async fn read_line<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T
     Ok(serde_json::from_str(&line)?)
 }
 
-async fn write_line(stream: &mut UnixStream, value: &impl Serialize) -> io::Result<()> {
-    stream.write_all((serde_json::to_string(value)? + "\n").as_bytes()).await
+async fn write_lines(stream: &mut UnixStream, values: &[impl Serialize]) -> io::Result<()> {
+    let mut lines = Vec::new();
+    for value in values {
+        serde_json::to_writer(&mut lines, value)?;
+        lines.push(b'\n');
+    }
+    stream.write_all(&lines).await
 }

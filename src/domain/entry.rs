@@ -60,8 +60,12 @@ impl Fact {
     /// journals depend on this, so a new event needs a new kind of fact, or a new field.
     pub fn width(&self) -> Seq {
         match self {
-            Self::Agent(agent::Msg::Started(it)) => 2 + Seq::from(it.verdict.is_some()),
-            Self::Agent(agent::Msg::Continued { .. } | agent::Msg::ChildEnded(_)) => 2,
+            Self::Agent(agent::Msg::Started(it)) => {
+                2 + Seq::from(it.verdict.is_some()) + it.letters.len() as Seq
+            }
+            Self::Agent(agent::Msg::Resumed { letters, .. }) => 1 + letters.len() as Seq,
+            Self::Agent(agent::Msg::Continued { letters, .. }) => 2 + letters.len() as Seq,
+            Self::Agent(agent::Msg::ChildEnded(_)) => 2,
             Self::Agent(agent::Msg::Routed(verdict)) => {
                 1 + Seq::from(verdict.rule.is_self_escalation())
             }

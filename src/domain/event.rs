@@ -12,6 +12,7 @@ use super::entry::{Ending, Entry, Fact};
 use super::fault::Spent;
 use super::flow;
 use super::ids::AgentId;
+use super::mail::Letter;
 use super::money::{Usage, Usd};
 use super::permissions::Approval;
 use super::plan::Plan;
@@ -127,6 +128,9 @@ pub enum EventKind {
     ApprovalRequired { id: String, call_id: String, tool: String, prompt: String },
     /// A person answered these approvals.
     ApprovalAnswered { ids: Vec<String>, allowed: bool, always: bool, note: Option<String> },
+    /// A person told the run something: `say`, `say_now`, `interrupt`, `background` or `stop`. A
+    /// `message` follows for each agent that takes the text in.
+    Sent { action: &'static str, to: Option<String>, text: Option<String> },
     /// The router picked a rung of the ladder.
     Routed {
         model: String,
@@ -167,7 +171,15 @@ impl RunEvent {
                 Vec::new()
             }
             Fact::Flow(msg) => vec![of_flow(plan, msg)],
-            Fact::Agent(msg) => of_agent(entry.agent.as_ref(), msg),
+            Fact::Agent(msg) => {
+                let mut kinds = of_agent(entry.agent.as_ref(), msg);
+                let texts =
+                    msg.letters().iter().map(|letter| letter.steer.text().map(str::to_owned));
+                kinds.extend(
+                    texts.map(|text| Some(EventKind::Message { role: "user", text: text? })),
+                );
+                kinds
+            }
             Fact::Ended(ending) => vec![Some(EventKind::Result { report: report(ending).into() })],
         };
         debug_assert!(kinds.len() as u64 <= entry.fact.width());
@@ -248,7 +260,13 @@ fn of_flow(plan: &Plan, msg: &flow::Msg) -> Option<EventKind> {
             always: decision.always,
             note: decision.note.clone(),
         },
+        flow::Msg::Sent(Letter { to, child, steer, .. }) => EventKind::Sent {
+            action: steer.name(),
+            to: to.as_ref().map(|to| child.map_or(to.clone(), |child| to.child(child)).to_string()),
+            text: steer.text().map(str::to_owned),
+        },
         flow::Msg::Searched { .. }
+        | flow::Msg::LookedForMail { .. }
         | flow::Msg::Opened { .. }
         | flow::Msg::Closed { .. }
         | flow::Msg::ConcurrencyChanged(_)
@@ -313,6 +331,7 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
             EventKind::Checked { passed: false, reason: reason.clone() }
         }
         agent::Msg::Classify
+        | agent::Msg::Told(_)
         | agent::Msg::Ran { .. }
         | agent::Msg::SessionIs { .. }
         | agent::Msg::Checked { .. }

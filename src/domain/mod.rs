@@ -15,6 +15,7 @@ pub mod frame;
 pub mod ids;
 pub mod inputs;
 pub mod ledger;
+pub mod mail;
 pub mod memory;
 pub mod money;
 pub mod outside;

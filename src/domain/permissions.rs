@@ -148,6 +148,11 @@ impl Approvals {
         }
     }
 
+    pub fn close_own(&mut self, agent: &AgentId) {
+        let own = CallKey(format!("{agent}. "))..CallKey(format!("{agent}.!"));
+        self.open.extract_if(own, |_, _| true).for_each(drop);
+    }
+
     pub fn answer(&self, key: &CallKey, tool: &str) -> Option<&Decision> {
         self.open.get(key).and_then(|open| open.decision.as_ref()).or(self.always.get(tool))
     }

@@ -85,7 +85,8 @@ impl Replay {
                 // Only an agent that panicked has an outcome which it did not arrive at itself.
                 _ => matches = outcome.output().is_none(),
             }
-            if outcome.output().is_some() {
+            // An `ask` can be given another prompt.
+            if outcome.output().is_some() && self.jobs[0].is_batch() {
                 self.agents.remove(&item.agent);
                 self.agents.extract_if(item.agent.descendants(), |_, _| true).for_each(drop);
             }

@@ -32,6 +32,8 @@ pub enum Status {
     Waiting,
     /// The user stopped it.
     Cancelled,
+    /// It is stored, and has yet to be started.
+    Queued,
     /// A process owns it now.
     Running,
     /// Its process died.

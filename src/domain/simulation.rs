@@ -188,16 +188,8 @@ impl World {
             closing: false,
         };
         let (concurrency, already) = (self.rng.usize(1..=4), self.tally().unconfirmed);
-        let options = Options {
-            budget: Some(self.cap),
-            concurrency,
-            fresh: true,
-            save: None,
-            permissions: Default::default(),
-            attended: false,
-            failover: false,
-            keeps_failures: false,
-        };
+        let options =
+            Options { budget: Some(self.cap), concurrency, fresh: true, ..Options::default() };
         let (began, mut cancelled) = (self.journal.len(), false);
         self.tell_flow(&mut process, flow::Msg::Began(options));
         for _ in 0..10_000 {
@@ -304,7 +296,10 @@ impl World {
                 process.closing = true;
                 process.effects.extend(process.agents.keys().map(|&index| Effect::Cancel(index)));
             }
-            flow::Cmd::Search { .. } | flow::Cmd::SetSlots(_) | flow::Cmd::PassOnDecisions => {
+            flow::Cmd::Search { .. }
+            | flow::Cmd::SetSlots(_)
+            | flow::Cmd::PassOnDecisions
+            | flow::Cmd::LookForMail => {
                 unreachable!("nothing is reused, widened or approved")
             }
         }
@@ -320,7 +315,7 @@ impl World {
             true => agent::Msg::Started(
                 agent::Beginning::new(index, Text::new("task"), metering).into(),
             ),
-            false => agent::Msg::Resumed { index, metering, is_fork: false },
+            false => agent::Msg::Resumed { index, metering, is_fork: false, letters: Vec::new() },
         };
         process.agents.insert(index, fold_agent(self.job.clone(), past).unwrap());
         self.tell_agent(process, index, first);

@@ -10,6 +10,7 @@ use super::entry::{Entry, Fact};
 use super::fault::{FaultKind, Spent};
 use super::flow::{self, Options, Origin};
 use super::ids::{AgentId, Digest, Seq};
+use super::mail::Mail;
 use super::money::{Usage, Usd};
 use super::permissions::Approvals;
 use super::plan::StepPlan;
@@ -28,6 +29,8 @@ pub struct Tally {
     pub summaries: u64,
     #[serde(default)]
     pub approvals: Approvals,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub mail: Mail,
     /// Where the run became a fork, if it is one.
     pub forked_at: Option<Seq>,
     /// Why the latest call failed, until one succeeds.
@@ -137,10 +140,14 @@ impl Tally {
                 step.items.total += rows.len() as u64;
             }),
             Fact::Listed { step, digest } => self.change(*step, |it| it.listing = Some(*digest)),
+            Fact::Flow(flow::Msg::Sent(letter)) => self.mail.post(*seq, letter),
             Fact::Flow(msg) => self.add_flow(msg),
             Fact::Agent(msg) => {
                 self.add_agent(msg);
-                agent.iter().for_each(|agent| self.add_to_approvals(agent, msg));
+                if let Some(agent) = agent {
+                    self.add_to_approvals(agent, msg);
+                    self.add_to_mail(agent, msg);
+                }
             }
             Fact::Forked(options) => {
                 self.forked_at = Some(*seq);
@@ -183,7 +190,13 @@ impl Tally {
                 };
             }),
             flow::Msg::Decided { ids, decision } => self.approvals.decide(ids, decision),
+            flow::Msg::LookedForMail { found: true } => self.change(0, |step| {
+                step.forget_rows();
+                step.answered.clear();
+                step.items.total = 1;
+            }),
             flow::Msg::Finished { item, outcome, reused, origin } => {
+                self.mail.on_dealt_with(&item.agent);
                 self.approvals.close_all_of(&item.agent);
                 self.change(item.step, |step| {
                     step.add_outcome(item.index, outcome, *reused, *origin)
@@ -241,7 +254,15 @@ impl Tally {
                 self.approvals.close(agent, *turn, &result.call_id);
             }
             ChildEnded(news) => self.approvals.close_all_of(&agent.child(news.name)),
+            Told(letter) if letter.steer.interrupts() => self.approvals.close_own(agent),
             _ => {}
+        }
+    }
+
+    fn add_to_mail(&mut self, agent: &AgentId, msg: &agent::Msg) {
+        match msg {
+            agent::Msg::Replied { .. } => self.mail.on_dealt_with(agent),
+            msg => self.mail.on_delivered(msg.letters()),
         }
     }
 
@@ -271,6 +292,10 @@ impl Tally {
             total.calls_of_unknown_cost += spend.calls_of_unknown_cost;
         }
         total
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.is_queued)
     }
 
     /// What counts against the budget.

@@ -91,6 +91,11 @@ impl Text {
     pub(crate) fn to_json(&self) -> Json {
         self.0.clone()
     }
+
+    /// This, and `more` as another paragraph.
+    pub(crate) fn and_then(&self, more: &str) -> Self {
+        Self::new(&format!("{}\n\n{more}", self.plain()))
+    }
 }
 
 impl<'de> Deserialize<'de> for Text {

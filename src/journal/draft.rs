@@ -75,6 +75,15 @@ impl Draft {
         self.written(insert(&self.db, entry))
     }
 
+    /// For a run whose first commit may be a long way off.
+    pub fn finish_for_good(self) -> Result<()> {
+        let folder = self.files.0.with_file_name("");
+        self.finish()?;
+        fs::File::open(&folder)
+            .and_then(|folder| folder.sync_all())
+            .map_err(|error| cannot_write(&folder, error))
+    }
+
     /// The rename becomes durable with the first commit, when SQLite syncs the folder.
     pub fn finish(self) -> Result<()> {
         self.written(self.db.execute_batch("COMMIT; PRAGMA journal_mode = WAL;"))?;

@@ -74,7 +74,10 @@ impl Index {
                         .inspect(|report| fresh.push((id.clone(), stamp, Json::of(report)))),
                 };
             match report {
-                Ok(report) if report.status == Status::Interrupted && self.store.is_owned(&id) => {
+                Ok(report)
+                    if matches!(report.status, Status::Interrupted | Status::Queued)
+                        && self.store.is_owned(&id) =>
+                {
                     reports.push(Report { status: Status::Running, ..report });
                 }
                 Ok(report) => reports.push(report),
@@ -173,7 +176,9 @@ impl Index {
             let outcomes = file.and_then(|file| file.outcomes_at(hits.iter().map(|(_, seq)| *seq)));
             // A run that has gone or is damaged has no answers to give.
             let found = hits.into_iter().zip(outcomes.unwrap_or_default());
-            answers.extend(found.filter_map(|((row, _), outcome)| Some((row, outcome?))));
+            answers.extend(found.filter_map(|((row, _), outcome)| {
+                Some((row, outcome.filter(|it| !it.is_steered)?))
+            }));
         }
         answers.sort_by_key(|(row, _)| row.item.index);
         Ok(answers)

@@ -91,6 +91,9 @@ fn insert(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
             .execute(params![place(item.step, item.index), entry.seq, outcome.output().is_some()]),
         Fact::Flow(flow::Msg::Opened { step, scope: 0, failed: 0, .. }) => db
             .execute("DELETE FROM outcomes WHERE place >= ? AND place < ? AND NOT ok", span(*step)),
+        Fact::Flow(flow::Msg::LookedForMail { found: true }) => {
+            db.execute("DELETE FROM outcomes", [])
+        }
         Fact::Flow(flow::Msg::Skipped(flow::At { step, scope: 0 })) => forget_rows(db, *step),
         Fact::Rows { step, from, rows } => {
             (*from == 0).then(|| forget_rows(db, *step)).transpose()?;

@@ -14,7 +14,7 @@ use crate::domain::entry::{Ending, Entry, Fact};
 use crate::domain::event::RunEvent;
 use crate::domain::flow::{self, At};
 use crate::domain::ids::{AgentId, Item, Seq};
-use crate::domain::plan::Plan;
+use crate::domain::plan::{Command, Plan};
 use crate::domain::report::{Record, Report, Status, Verdict};
 use crate::domain::tally::Tally;
 use crate::domain::text::Json;
@@ -164,8 +164,45 @@ impl RunFile {
     /// The run as it stands. `owned` says whether a process has it now.
     pub fn report(&self, owned: bool) -> Result<Report> {
         let (tally, ending) = self.tally()?;
-        let unfinished = if owned { Status::Running } else { Status::Interrupted };
+        let unfinished = match owned {
+            true => Status::Running,
+            false if tally.is_queued() => Status::Queued,
+            false => Status::Interrupted,
+        };
         self.report_with(&tally, ending.map_or(unfinished.into(), |end| end.verdict.clone()))
+    }
+
+    pub fn is_queued(&self) -> Result<bool> {
+        let was_queued = self.plan.options.as_ref().is_some_and(|options| options.is_queued);
+        let sql =
+            "SELECT 1 FROM entries WHERE seq > 1 AND fact NOT GLOB '{\"flow\":{\"sent\"*' LIMIT 1";
+        Ok(was_queued && self.file.one(sql, [], |_| Ok(()))?.is_none())
+    }
+
+    /// The number of the entry that holds the event numbered `seq`, or of the last before it.
+    pub fn start_of(&self, seq: Seq) -> Result<Seq> {
+        let sql = "SELECT seq FROM entries WHERE seq <= ? ORDER BY seq DESC LIMIT 1";
+        Ok(self.file.one(sql, [seq.min(END)], |row| Ok(row.get(0)?))?.unwrap_or(0))
+    }
+
+    /// The agent of an `ask`.
+    pub fn first_agent(&self) -> Result<AgentId> {
+        let sql = "SELECT hash, occurrence FROM rows WHERE place = 0";
+        let id =
+            |row: &rusqlite::Row<'_>| Ok(AgentId::new(0, row.get_ref(0)?.as_str()?, row.get(1)?));
+        self.file.one(sql, [], id)?.ok_or_else(|| self.file.damaged("it has no prompt"))
+    }
+
+    /// Visits one agent's entries after `after`, with its parent's, which hold a child's ending.
+    pub fn each_entry_about(
+        &self,
+        agent: &AgentId,
+        after: Seq,
+        mut visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        let sql = "SELECT * FROM entries WHERE seq > ? AND agent IN (?, ?) ORDER BY seq";
+        let which = (after, agent.as_str(), agent.parent());
+        self.file.each(sql, which, decode_entry, |entry| visit(entry).map(|()| true))
     }
 
     pub fn report_with(&self, tally: &Tally, verdict: Verdict) -> Result<Report> {
@@ -183,6 +220,12 @@ impl RunFile {
         let step = &self.plan.steps[at];
         let span = (place(at, 0), place(at + 1, 0), !step.has_rows(), upto);
         let record = |entry| Record::of(0, Json::of(&()), outcome_in(entry).as_ref());
+        if self.plan.command == Command::Ask && upto < END {
+            // The pointer leads to its latest answer, and it may have had earlier ones.
+            let sql = "SELECT * FROM entries WHERE seq <= ? AND (fact GLOB '{\"flow\":{\"finished\"*'
+                       OR fact GLOB '{\"flow\":{\"looked_for_mail\"*true*') ORDER BY seq DESC LIMIT 1";
+            return Ok(self.file.entry(sql, [upto])?.and_then(|entry| record(entry).output));
+        }
         if !step.has_rows() {
             let answer = self.file.entry(sql, span)?.and_then(|entry| record(entry).output);
             return Ok(answer);
@@ -211,18 +254,21 @@ impl RunFile {
             if let Fact::Ended(_) = entry.fact {
                 output = self.output(usize::MAX, entry.seq)?;
             }
-            events.extend(RunEvent::project(&self.id, &self.plan, entry, |ending| Report {
-                output,
-                ..Report::new(
-                    &self.id,
-                    &self.plan,
-                    self.started,
-                    &ending.tally,
-                    ending.verdict.clone(),
-                )
-            }));
+            events.extend(self.project(entry, output));
         }
         Ok(events)
+    }
+
+    /// The same for one entry, without the work of gathering a result's `output`.
+    pub fn events_but_outputs(&self, entry: &Entry) -> impl Iterator<Item = RunEvent> {
+        self.project(entry, None)
+    }
+
+    fn project(&self, entry: &Entry, output: Option<Json>) -> impl Iterator<Item = RunEvent> {
+        RunEvent::project(&self.id, &self.plan, entry, |Ending { tally, verdict, .. }| Report {
+            output,
+            ..Report::new(&self.id, &self.plan, self.started, tally, verdict.clone())
+        })
     }
 
     /// The last step's records, ready to be written out.
@@ -291,16 +337,21 @@ impl RunFile {
 
     /// Checks that the rows are all there, and that the pointers lead to the right entries.
     pub fn check_pointers(&self) -> Result<()> {
-        // A pipeline's steps can be listed anew, so what they have now is not all that there was.
+        // A pipeline's steps can be listed anew, and an `ask` can go on, so what they have now is not
+        // all that there was.
         let sql = "SELECT (?2 OR (SELECT count(*) FROM rows) = ?1)
                 AND NOT EXISTS (SELECT 1 FROM run WHERE last_ending NOT IN (SELECT seq FROM entries))
-                AND (?2 OR (SELECT count(*) FROM outcomes WHERE ok) = (SELECT count(*) FROM entries
+                AND (?3 OR (SELECT count(*) FROM outcomes WHERE ok) = (SELECT count(*) FROM entries
                      WHERE fact ->> '$.flow.finished.outcome.answer' LIKE '{\"output\"%'))
                 AND NOT EXISTS (SELECT 1 FROM outcomes o LEFT JOIN entries e USING (seq)
                      WHERE o.place IS NOT ((e.fact ->> '$.flow.finished.item.step') << 40)
                                           + (e.fact ->> '$.flow.finished.item.index'))";
         let rows: u64 = self.plan.steps.iter().map(|step| step.items).sum();
-        match self.file.one(sql, (rows, self.plan.is_a_pipeline()), |row| Ok(row.get(0)?))? {
+        match self.file.one(
+            sql,
+            (rows, self.plan.is_a_pipeline(), self.plan.command != Command::Map),
+            |row| Ok(row.get(0)?),
+        )? {
             Some(true) => Ok(()),
             _ => Err(self.file.damaged("its rows and outcomes do not agree with its entries")),
         }
@@ -308,8 +359,8 @@ impl RunFile {
 
     /// Prepares [`Self::history`], with one pass over the journal.
     pub fn find_unfinished_agents(&self) -> Result<()> {
-        // In a pipeline any item may come up again, once its group or its step is opened anew.
-        let wanted = match self.plan.is_a_pipeline() {
+        // Only in a `map` is it certain that a finished item will not come up again.
+        let wanted = match self.plan.command != Command::Map {
             true => "agent NOT NULL AND NOT instr(agent, '.')",
             false => {
                 "agent IN (SELECT (place >> 40) || '-' || hash || '-' || occurrence FROM rows r

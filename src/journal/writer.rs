@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use super::{FORMAT, Ownership, cannot_write, insert};
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::ids::{AgentId, Seq};
+use crate::domain::mail::Mail;
 use crate::domain::permissions::Approvals;
 use crate::domain::tally::{StepTally, Tally};
 use crate::engine::Timestamp;
@@ -146,6 +147,11 @@ impl Journal {
     /// Looks at the approvals, as far as they are committed.
     pub fn approvals<T>(&self, look: impl FnOnce(&Approvals) -> T) -> T {
         look(&lock(&self.0.progress).tally.approvals)
+    }
+
+    /// Looks at the mail, as far as it is committed.
+    pub fn mail<T>(&self, look: impl FnOnce(&Mail) -> T) -> T {
+        look(&lock(&self.0.progress).tally.mail)
     }
 
     /// The number of the last entry, whether it is on disk yet or not.

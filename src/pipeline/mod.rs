@@ -57,6 +57,11 @@ pub struct RunOptions {
     pub attended: bool,
     /// Rows pass over a rung that is down, instead of pausing the run.
     pub failover: bool,
+    /// An `ask` does not end with its answer, but waits for another message until it is cancelled.
+    pub stays_open: bool,
+    /// A shell command that gets the [`Report`](crate::Report), as JSON on its standard input,
+    /// whenever the run ends, pauses or waits.
+    pub notify: Option<String>,
 }
 
 impl Pipeline {

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod ask;
+mod background;
 mod budget;
 mod conformance;
 mod docs;
@@ -25,6 +26,7 @@ mod reuse;
 mod sandbox;
 mod sessions;
 mod settings;
+mod steering;
 mod stored;
 mod subagents;
 mod support;

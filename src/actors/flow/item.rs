@@ -9,6 +9,7 @@ use crate::domain::agent::{self, Agent, Answer, Beginning, Ending, Job, Outcome}
 use crate::domain::checks::Checks;
 use crate::domain::entry::{Entry, Fact};
 use crate::domain::flow::{At, Msg, Origin};
+use crate::domain::mail::Mail;
 use crate::domain::replay::fold_agent;
 use crate::domain::routing::{Cause, Question};
 use crate::domain::template::Names;
@@ -43,7 +44,9 @@ impl FlowEffects {
 
     fn has_earlier_answers(&mut self, step: usize) -> Result<bool> {
         let key = self.file.plan.steps[step].reuse_key.as_deref();
-        let Some(key) = key.filter(|_| !self.run.options.fresh) else { return Ok(false) };
+        let is_wanted =
+            |_: &_| !self.run.options.fresh && !self.run.journal.mail(Mail::has_standing);
+        let Some(key) = key.filter(is_wanted) else { return Ok(false) };
         if let Some(&known) = self.has_earlier.get(&step) {
             return Ok(known);
         }
@@ -124,7 +127,7 @@ impl FlowEffects {
 
     /// How an earlier sitting ended the item, unless it is to be tried again.
     fn standing_outcome(&self, past: &[Entry]) -> Option<Outcome> {
-        match &past.last()?.fact {
+        match &past.last().filter(|_| self.file.plan.is_a_pipeline())?.fact {
             Fact::Flow(Msg::Finished { outcome, .. })
                 if outcome.output().is_some() || self.run.options.keeps_failures =>
             {
@@ -145,7 +148,10 @@ impl FlowEffects {
         let (job, index, metering) = (&run.steps[item.step].job, item.index, run.metering);
         let start = if past.iter().any(|entry| matches!(entry.fact, Fact::Agent(_))) {
             let is_fork = run.has_inherited(&past);
-            (fold_agent(job.clone(), past)?, agent::Msg::Resumed { index, metering, is_fork })
+            (
+                fold_agent(job.clone(), past)?,
+                agent::Msg::Resumed { index, metering, is_fork, letters: Vec::new() },
+            )
         } else {
             let is_unsearched = item.scope != 0 || needs_rechecking(job);
             let earlier = match is_unsearched && self.has_earlier_answers(item.step)? {

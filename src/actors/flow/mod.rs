@@ -23,6 +23,7 @@ use crate::domain::entry::Fact;
 use crate::domain::flow::{At, Cmd, Flow, Msg};
 use crate::domain::frame::Frame;
 use crate::domain::ids::AgentId;
+use crate::domain::mail::Mail;
 use crate::domain::report::{Record, Verdict};
 use crate::engine::{DriveExit, OnCancel};
 use crate::error::{Error, Result};
@@ -91,6 +92,15 @@ impl Effects for FlowEffects {
             Cmd::Record(msg) => inbox.post(msg),
             Cmd::SetSlots(slots) => self.supervisor.do_send(Call::SetSlots(slots)),
             Cmd::PassOnDecisions => self.supervisor.do_send(Call::PassOnDecisions),
+            Cmd::LookForMail => {
+                self.run.save_session(&self.file, &self.store)?;
+                let found = self.run.journal.mail(Mail::has_unread);
+                if found {
+                    self.resuming = true;
+                    self.file.find_unfinished_agents()?;
+                }
+                inbox.post(Msg::LookedForMail { found });
+            }
             Cmd::StopCalling => self.run.closing.cancel(),
             Cmd::CancelAgents => {
                 self.run.closing.cancel();

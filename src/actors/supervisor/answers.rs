@@ -1,13 +1,15 @@
-//! Brings people's answers, once they are on disk, to the calls that wait for them.
+//! Brings people's answers and letters, once they are on disk, to the agents that they are for.
 
 use std::sync::Arc;
 
-use super::Supervisor;
+use super::{Member, Supervisor};
 use crate::domain::agent::{Asking, Msg};
 use crate::domain::conversation::ToolResult;
 use crate::domain::ids::AgentId;
+use crate::domain::mail::{Delivery, Mail};
 use crate::domain::permissions::{Approvals, Decision};
 use crate::domain::text::Text;
+use crate::domain::wiring::Work;
 
 impl Supervisor {
     pub(super) fn await_approval(&mut self, agent: &AgentId, call: Asking) {
@@ -29,6 +31,31 @@ impl Supervisor {
             let calls = self.tree.get_mut(&agent).map(|member| std::mem::take(&mut member.asking));
             calls.into_iter().flatten().for_each(|call| self.await_approval(&agent, call));
         }
+        self.pass_on_letters();
+    }
+
+    /// An agent that has yet to start gets its own with its first message.
+    fn pass_on_letters(&mut self) {
+        let mail = self.run.journal.mail(Mail::clone);
+        let has_some = |(id, member): &(&AgentId, &Member)| {
+            member.is_live() && !mail.for_agent(id, member.last_letter).is_empty()
+        };
+        let readers: Vec<_> = self.tree.iter().filter(has_some).map(|(id, _)| id.clone()).collect();
+        for id in readers {
+            let letters = self.tree.get_mut(&id).map(|member| member.take_letters(&id, &mail));
+            letters.into_iter().flatten().for_each(|letter| self.tell(&id, Msg::Told(letter)));
+        }
+    }
+}
+
+impl Member {
+    pub(super) fn take_letters(&mut self, id: &AgentId, mail: &Mail) -> Vec<Delivery> {
+        if self.job.step.wiring.work != Work::Agent {
+            return Vec::new();
+        }
+        let letters = mail.for_agent(id, self.last_letter);
+        self.last_letter = letters.last().map_or(self.last_letter, |last| last.seq);
+        letters
     }
 }
 

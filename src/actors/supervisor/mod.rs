@@ -19,7 +19,7 @@ use super::subagent::{Crew, Subagent};
 use crate::domain::agent::{self, Agent, Asking, Ending, Job, Order};
 use crate::domain::event::{EventKind, RunEvent};
 use crate::domain::flow;
-use crate::domain::ids::{AgentId, Item};
+use crate::domain::ids::{AgentId, Item, Seq};
 use crate::domain::tree::{Stage, Tree};
 use crate::engine::{CancelToken, OnCancel};
 use crate::error::Result;
@@ -66,6 +66,8 @@ struct Member {
     told: u32,
     /// Its calls that wait for a person.
     asking: Vec<Asking>,
+    /// Where the last letter that it has been sent stands in the journal.
+    last_letter: Seq,
 }
 
 enum Life {
@@ -94,6 +96,7 @@ pub(super) enum Call {
 
     SpawnChild { parent: AgentId, order: Order, may_have_begun: bool },
     Stop(AgentId),
+    StopAwaiting(AgentId),
     AwaitApproval(AgentId, Asking),
     Rest { agent: AgentId, heard: u32 },
     Progress(AgentId, EventKind),
@@ -127,6 +130,10 @@ impl Handler<Call> for Supervisor {
                 self.add_child(parent, order, may_have_begun);
             }
             Call::Stop(agent) => self.abort(&agent),
+            Call::StopAwaiting(agent) => {
+                let order = self.tree.get_mut(&agent).and_then(|member| member.order.as_mut());
+                order.into_iter().for_each(|(_, order)| order.call = None);
+            }
             Call::AwaitApproval(agent, call) => self.await_approval(&agent, call),
             Call::Rest { agent, heard } => self.rest(&agent, heard),
             Call::Progress(agent, kind) => {

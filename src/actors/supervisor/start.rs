@@ -28,6 +28,7 @@ impl Member {
             life,
             mail,
             told: 0,
+            last_letter: 0,
             asking,
         }
     }
@@ -132,8 +133,10 @@ impl Supervisor {
         }
     }
 
-    fn start(&mut self, id: &AgentId, (state, first): (Agent, Msg)) {
+    fn start(&mut self, id: &AgentId, (state, mut first): (Agent, Msg)) {
         let Some(member) = self.tree.get_mut(id) else { return };
+        member.last_letter = state.last_letter();
+        first.enclose(self.run.journal.mail(|mail| member.take_letters(id, mail)));
         let least_loaded = self.lanes.iter_mut().enumerate().min_by_key(|(_, lane)| lane.load);
         let (at, lane) = least_loaded.expect("a run has at least one arbiter");
         let (address, mailbox) = mailbox();

@@ -32,6 +32,9 @@ impl Agent {
             self.history.push(Message::Assistant(said));
         }
         self.escalate_or(|agent| {
+            if agent.inbox.has_unread() {
+                return agent.next_turn();
+            }
             if agent.children.any_in_background() || !agent.queued.is_empty() {
                 // Waiting is no turn: a hundred children may each wake it with a report.
                 agent.replies -= 1;
@@ -158,6 +161,10 @@ impl Agent {
     }
 
     fn accept(&mut self, Checking { output, reused, .. }: Checking) -> Vec<Cmd> {
+        // Work that has landed is past changing.
+        if self.inbox.has_unread() && !self.job.step.wiring.merges {
+            return if reused.is_some() { self.take_turn(None, None) } else { self.next_turn() };
+        }
         self.close_turn();
         self.end(match reused {
             Some(outcome) => Ending::Reused(outcome),

@@ -39,6 +39,9 @@ impl Agent {
 
     /// Starts the next call, for a summary first if the history has grown too long.
     pub(super) fn call(&mut self, backoff: Option<Duration>) -> Vec<Cmd> {
+        if let Some(cmds) = self.after_interruption() {
+            return cmds;
+        }
         if let Some(checking) = self.checking.take_if(|_| self.aside.is_none()) {
             return self.check(*checking);
         }
@@ -87,6 +90,7 @@ impl Agent {
             self.history.push(Message::User(Text::new(&prompts.join("\n\n"))));
             self.queued.clear();
         }
+        self.take_unread(false).into_iter().for_each(|text| self.history.add_instruction(text));
         if self.can_summarise() && self.window().is_some_and(|window| self.history.crowds(window)) {
             self.summary_room = Some(self.history.transcript_room(self.window()));
         }

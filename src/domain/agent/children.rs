@@ -98,12 +98,29 @@ impl Children {
         child.work = Some(Work { order: order.clone(), stopper: None });
         self.in_background += usize::from(background);
         cmds.push(Cmd::Spawn { order, may_have_begun: child.tasks > 1 });
-        Ok(background.then(|| {
-            format!(
-                "{name} is working in the background, and its report will come as a message. To \
-                 wait for it, reply without calling a tool.\n\nagent_id: {name}"
-            )
-        }))
+        Ok(background.then(|| is_in_background(name)))
+    }
+
+    /// Answers the calls that wait for the child `only`, or for any.
+    pub fn send_to_background(&mut self, only: Option<ChildName>, round: &mut Round) -> Vec<Cmd> {
+        let mut cmds = Vec::new();
+        for Work { order, stopper } in self.all.iter_mut().filter_map(|child| child.work.as_mut()) {
+            let is_meant = stopper.is_none() && only.is_none_or(|name| name == order.name);
+            let Some(call) = order.call.take_if(|_| is_meant) else { continue };
+            self.in_background += 1;
+            cmds.push(Cmd::StopAwaiting(order.name));
+            round.record(
+                call.at,
+                ToolResult::of(&call, Ok(is_in_background(order.name))),
+                &mut cmds,
+            );
+        }
+        cmds
+    }
+
+    pub fn stop(&self, which: impl Fn(&Order) -> bool) -> Vec<Cmd> {
+        let orders = self.all.iter().filter_map(|child| Some(&child.work.as_ref()?.order));
+        orders.filter(|order| which(order)).map(|order| Cmd::StopChild(order.name)).collect()
     }
 
     fn find(&self, id: &str) -> Result<ChildName, String> {
@@ -133,6 +150,13 @@ impl Children {
     }
 }
 
+fn is_in_background(name: ChildName) -> String {
+    format!(
+        "{name} is working in the background, and its report will come as a message. To wait for \
+         it, reply without calling a tool.\n\nagent_id: {name}"
+    )
+}
+
 impl Agent {
     /// The message that sets this child to work on `order`, however far it has got with it.
     pub fn take_up(&self, order: &Order, index: u64, metering: Metering, is_fork: bool) -> Msg {
@@ -146,8 +170,10 @@ impl Agent {
                     ..Beginning::new(index, prompt, metering)
                 }))
             }
-            had if had < task => Msg::Continued { index, prompt, metering, task },
-            _ => Msg::Resumed { index, metering, is_fork },
+            had if had < task => {
+                Msg::Continued { index, prompt, metering, task, letters: Vec::new() }
+            }
+            _ => Msg::Resumed { index, metering, is_fork, letters: Vec::new() },
         }
     }
 

@@ -65,6 +65,8 @@ pub enum Cmd {
         may_have_begun: bool,
     },
     StopChild(ChildName),
+    /// The child has been sent to the background, so its report answers no call.
+    StopAwaiting(ChildName),
     /// It only waits now, for children or for a person, so another agent can have its slot. That is
     /// out of date if the supervisor has sent it more messages than it has `heard`.
     Rest {
@@ -73,6 +75,8 @@ pub enum Cmd {
     /// Put a message on record, and then deliver it.
     Record(Msg),
     CancelTurn,
+    /// As `CancelTurn`, and tools in flight are stopped too.
+    Interrupt,
 }
 
 /// One call of a reply. Cheap to clone.

@@ -22,6 +22,10 @@ pub struct Dispatch {
     pub opening: Option<Arc<Opening>>,
     /// Percepts that were recorded in this run.
     pub learned: Vec<Percept>,
+    /// How often the session has been stored, each time to become the `opening` of later turns.
+    pub saves: u32,
+    /// The turn has yet to be recorded in the session.
+    is_open: bool,
     /// Whether an escalation's answer pins later turns to it.
     pins: bool,
     /// Why the model that has the turn was handed it.
@@ -38,7 +42,7 @@ impl Agent {
         self.dispatch.as_deref()
     }
 
-    fn is_talking(&self) -> bool {
+    pub(super) fn is_talking(&self) -> bool {
         self.dispatch.as_ref().is_some_and(|dispatch| dispatch.opening.is_some())
     }
 
@@ -46,22 +50,52 @@ impl Agent {
         self.is_talking() && self.job.plan.session.is_some()
     }
 
+    pub(super) fn obeys_directives(&self) -> bool {
+        self.is_talking() && (self.job.step.ladder.len() > 1 || self.job.plan.session.is_some())
+    }
+
     pub(super) fn open_turn(&mut self, opening: Arc<Opening>) -> Vec<Cmd> {
-        let (mut session, whole) = (opening.session.clone(), self.history.task().clone());
-        let (whole, ladder) = (whole.plain(), &self.job.step.ladder);
-        let can_be_steered = ladder.len() > 1 || self.job.plan.session.is_some();
-        let directive = Directive::split(&whole).filter(|_| can_be_steered);
+        let (session, prompt) = (opening.session.clone(), self.history.task().clone());
+        self.dispatch =
+            Some(Box::new(Dispatch { session, opening: Some(opening), ..Dispatch::default() }));
+        self.route_prompt(&prompt.plain())
+    }
+
+    /// Records the last turn, however it ended, and begins another with the same session.
+    pub(super) fn open_next_turn(&mut self, prompt: Text) -> Vec<Cmd> {
+        self.close_turn();
+        let was_stored = self.ending().is_some_and(Ending::has_an_answer);
+        let dispatch = self.dispatch.get_or_insert_default();
+        if let Some(opening) = dispatch.opening.as_mut().filter(|_| was_stored).map(Arc::make_mut) {
+            dispatch.session =
+                std::mem::take(&mut dispatch.session).trimmed(&self.job.plan.dispatch);
+            opening.session = dispatch.session.clone();
+            opening.percepts.append(&mut dispatch.learned);
+            dispatch.saves += 1;
+        }
+        (dispatch.brief, self.rung, self.lowest_rung) = (None, 0, 0);
+        self.history = super::History::new(prompt.clone());
+        self.route_prompt(&prompt.plain())
+    }
+
+    fn route_prompt(&mut self, whole: &str) -> Vec<Cmd> {
+        let directive = Directive::split(whole).filter(|_| self.obeys_directives());
+        let (ladder, dispatch) = (&self.job.step.ladder, self.dispatch.get_or_insert_default());
         if let Some((directive, rest)) = directive {
             let escalations: Vec<&str> = ladder[1..].iter().map(|model| &*model.name).collect();
-            session.obey(directive, rest.is_empty(), &escalations);
+            dispatch.session.obey(directive, rest.is_empty(), &escalations);
             self.history = super::History::new(Text::new(rest));
         }
         let forced = directive.map(|(directive, _)| directive.role);
+        let is_interactive = dispatch.opening.as_ref().is_some_and(|it| it.is_interactive);
         let situation =
-            session.situation(self.history.task().clone(), forced, opening.is_interactive);
-        self.dispatch =
-            Some(Box::new(Dispatch { session, opening: Some(opening), ..Dispatch::default() }));
+            dispatch.session.situation(self.history.task().clone(), forced, is_interactive);
+        dispatch.is_open = !matches!(directive, Some((_, "")));
         match directive {
+            Some((_, "")) if self.inbox.has_unread() => {
+                self.state = State::New;
+                self.next_turn()
+            }
             Some((Directive { role, .. }, "")) => {
                 let said = Text::new(&format!("Later turns go to the {} model.", role.name()));
                 self.end(Ending::Finished(self.outcome(Answer::Output(said.to_json()))))
@@ -225,7 +259,7 @@ impl Agent {
 
     /// The answer has been accepted.
     pub(super) fn close_turn(&mut self) {
-        if self.is_talking() {
+        if self.dispatch.as_mut().is_some_and(|dispatch| std::mem::take(&mut dispatch.is_open)) {
             let turn = self.turn_so_far(self.history.last_answer(), false);
             let dispatch = self.dispatch.get_or_insert_default();
             dispatch.session.record(turn, dispatch.pins, &self.job.plan.dispatch);
@@ -237,7 +271,7 @@ impl Agent {
             Some(dispatch) if self.model().program.is_some() => dispatch.visit.work.clone(),
             _ => self.history.tool_work(),
         };
-        let (model, prompt) = (self.model().name.clone(), self.history.task().clone());
+        let (model, prompt) = (self.model().name.clone(), self.history.whole_task());
         Turn { at: 0, rung: self.rung, model, prompt, work, reply, handed_on }
     }
 

@@ -48,6 +48,9 @@ pub struct Outcome {
     pub used: Option<Box<Usage>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leavings: Option<Box<Leavings>>,
+    /// A person had a say in it, so it is no answer to the prompt alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_steered: bool,
 }
 
 /// What a command or a group leaves besides an answer or an error.
@@ -69,7 +72,7 @@ pub enum Answer {
 impl Outcome {
     /// One that no conversation led to.
     pub fn derived(answer: Answer) -> Self {
-        Self { answer, model: "".into(), digest: 0, used: None, leavings: None }
+        Self { answer, model: "".into(), digest: 0, used: None, leavings: None, is_steered: false }
     }
 
     /// Fails, but keeps what it came up with.

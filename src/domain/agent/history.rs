@@ -17,6 +17,8 @@ pub struct History {
     task: Text,
     /// What the model is told along with the task, such as why it was handed it.
     note: String,
+    /// What a person has added since the model began on the task.
+    instructions: Vec<Text>,
     messages: Arc<Vec<Message>>,
     /// How many messages, of a session's earlier turns, come before the task's.
     earlier: usize,
@@ -34,6 +36,7 @@ impl History {
         let mut history = Self {
             task: task.clone(),
             note: String::new(),
+            instructions: Vec::new(),
             messages,
             earlier: 0,
             summary: None,
@@ -66,6 +69,25 @@ impl History {
             }
         };
         Arc::make_mut(&mut self.messages).push(message);
+    }
+
+    /// Adds a person's message. Strict chat templates refuse two of the user's in a row.
+    pub fn add_instruction(&mut self, text: Text) {
+        match self.since_the_task().is_empty() {
+            true => self.task = self.task.and_then(&text.plain()),
+            false => self.instructions.push(text.clone()),
+        }
+        self.push(Message::User(text));
+        let messages = Arc::make_mut(&mut self.messages);
+        if let [.., Message::User(first), Message::User(second)] = &mut messages[self.earlier..] {
+            *first = first.and_then(&second.plain());
+            messages.pop();
+        }
+    }
+
+    /// The task, with all that a person has added to it.
+    pub fn whole_task(&self) -> Text {
+        self.instructions.iter().fold(self.task.clone(), |all, more| all.and_then(&more.plain()))
     }
 
     pub fn task(&self) -> &Text {
@@ -121,6 +143,10 @@ impl History {
     /// Keeps the task and, if an answer has just failed, that and why: what any provider can take.
     pub fn hand_over(&mut self) {
         let mut kept = self.messages[..=self.earlier].to_vec();
+        if !self.instructions.is_empty() {
+            (self.task, self.instructions) = (self.whole_task(), Vec::new());
+            kept[self.earlier] = self.task_message();
+        }
         if let [.., Message::Assistant(answer), why @ Message::User(_)] = self.since_the_task() {
             kept.extend([
                 Message::Assistant(Reply::saying(answer.text.clone()).into()),
@@ -145,9 +171,7 @@ impl History {
             .map(|it| format!("A summary of your work on this so far:\n{}", it.plain()));
         let added =
             Some(self.note.clone()).filter(|note| !note.is_empty()).into_iter().chain(summary);
-        Message::User(added.fold(self.task.clone(), |text, more| {
-            Text::new(&format!("{}\n\n{more}", text.plain()))
-        }))
+        Message::User(added.fold(self.task.clone(), |text, more| text.and_then(&more)))
     }
 
     fn replace(&mut self, messages: Vec<Message>) {
@@ -214,7 +238,7 @@ fn guess_tokens(message: &Message) -> u64 {
     (message.bytes() / BYTES_PER_TOKEN) as u64
 }
 
-fn transcribe(message: &Message) -> String {
+pub(super) fn transcribe(message: &Message) -> String {
     match message {
         Message::User(text) => format!("User: {}", text.plain()),
         Message::Tool(result) => format!("Result of {}: {}", result.name, result.text.plain()),

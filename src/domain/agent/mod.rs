@@ -18,6 +18,7 @@ mod outside;
 mod own_tools;
 mod retry;
 mod round;
+mod steering;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub use job::Job;
 pub use msg::{Beginning, CallRecord, Failover, Metering, Msg, News, Opening, Purpose, Ran};
 pub use own_tools::{ESCALATE_TOOL, OWN_TOOLS};
 use round::Round;
+use steering::Inbox;
 
 use super::conversation::Message;
 use super::ids::TurnId;
@@ -88,6 +90,7 @@ pub struct Agent {
     children: Children,
     /// Prompts that the model gets with its next call.
     queued: Vec<Text>,
+    inbox: Inbox,
     /// For a child that has started, which of its prompts it is working on, from 1.
     task: u32,
     /// Messages from the supervisor since it started or resumed.
@@ -176,6 +179,7 @@ impl Agent {
             checking: None,
             children: Children::default(),
             queued: Vec::new(),
+            inbox: Inbox::default(),
             task: 0,
             heard: 0,
         }
@@ -198,6 +202,7 @@ impl Agent {
             (Msg::ChildEnded(news), _) => self.children.is_busy(news.name),
             (Msg::Cancelled | Msg::TimedOut, _) => self.ending().is_none(),
             (_, State::Errand(errand)) => self.errand_expects(msg, *errand),
+            (Msg::Told(_), _) => true,
             (Msg::Routed(verdict), State::Routing(_)) => verdict.rung < self.job.step.ladder.len(),
             (Msg::Classify, State::Routing(_)) => true,
             (Msg::Reserved { turn, .. }, State::Reserving)
@@ -213,10 +218,12 @@ impl Agent {
             | (Msg::CallFailed { call, .. }, State::Calling | State::Reserving) => {
                 call.turn == self.turn && call.summary == self.summary_room.is_some()
             }
-            (
-                Msg::ToolFinished { turn, result } | Msg::Denied { turn, result },
-                State::Tools(round),
-            ) => round.find(*turn, &result.call_id).is_some(),
+            (Msg::ToolFinished { turn, result }, State::Tools(round)) => {
+                round.find(*turn, &result.call_id).is_some()
+            }
+            (Msg::Denied { turn, result }, State::Tools(round)) => {
+                round.awaits_permission(*turn, &result.call_id)
+            }
             (
                 Msg::Cleared { turn, call_id }
                 | Msg::Asked { asking: Asking { turn, call_id, .. }, .. }
@@ -237,12 +244,21 @@ impl Agent {
 
     fn on(&mut self, msg: Msg) -> Vec<Cmd> {
         let has_own_calls = matches!(self.state, State::Tools(_));
+        msg.letters().iter().for_each(|letter| self.inbox.file(letter));
         match msg {
+            Msg::Told(letter) => return self.obey(&letter),
             Msg::Started(beginning) => return self.start(*beginning),
             Msg::Continued { prompt, metering, task, .. } => {
                 return self.go_on(prompt, metering, task);
             }
-            Msg::Resumed { metering, is_fork, .. } => return self.resume(metering, is_fork),
+            Msg::Resumed { metering, is_fork, letters, .. } => {
+                let mut cmds = self.resume(metering, is_fork);
+                // Only work from before the letters can be what they were meant to break off.
+                if matches!(self.state, State::Tools(_) | State::Deferred) {
+                    cmds.extend(letters.iter().flat_map(|letter| self.obey(letter)));
+                }
+                return cmds;
+            }
             Msg::Routed(verdict) => {
                 if let State::Routing(question) = self.state.clone() {
                     return self.on_verdict(&verdict, &question.cause);
@@ -311,7 +327,7 @@ impl Agent {
             verdict.as_ref().map_or(0, |verdict| verdict.rung.min(self.job.step.ladder.len() - 1));
         match (opening, reused) {
             (Some(opening), _) => self.open_turn(opening),
-            (_, Some(outcome)) => self.recheck(outcome),
+            (_, Some(outcome)) if !self.inbox.has_unread() => self.recheck(outcome),
             _ if verdict.is_some() || self.job.step.ladder.len() == 1 => self.take_turn(None, None),
             _ => self.route(Cause::NewItem),
         }
@@ -320,6 +336,7 @@ impl Agent {
     /// Fresh allowances.
     fn begin_sitting(&mut self, metering: Metering) {
         (self.metering, self.cancelled, self.failed_calls, self.heard) = (metering, false, 0, 0);
+        self.inbox.is_interrupted = false;
         self.down.clear();
     }
 
@@ -339,6 +356,9 @@ impl Agent {
             State::Tools(round) => {
                 round.pick_up(&self.job, &mut cmds);
                 return self.advance_round(cmds);
+            }
+            State::Lingering | State::Ended(Ending::Finished(_)) if self.inbox.has_unread() => {
+                self.next_turn()
             }
             State::Lingering => Vec::new(),
             State::Rejecting { reason } => {
@@ -368,7 +388,7 @@ impl Agent {
     fn time_out(&mut self) -> Vec<Cmd> {
         let limit = humantime::format_duration(self.job.step.timeout.unwrap_or_default());
         self.close_open_calls();
-        self.fail(format!("timed out after {limit}"));
+        self.end(Ending::Finished(self.failure(format!("timed out after {limit}"))));
         vec![Cmd::CancelTurn]
     }
 
@@ -401,10 +421,14 @@ impl Agent {
         let used = (self.rung + 1 < self.job.step.ladder.len()).then(|| Box::new(self.used));
         let model =
             self.job.step.ladder.get(self.rung).map_or("".into(), |model| model.name.clone());
-        Outcome { answer, model, digest, used, leavings: None }
+        Outcome { answer, model, digest, used, leavings: None, is_steered: self.last_letter() > 0 }
     }
 
     fn fail(&mut self, error: String) -> Vec<Cmd> {
+        // A person's later prompts must not be stranded behind this one.
+        if self.inbox.has_unread() && !self.job.is_batch() && self.job.brief.is_none() {
+            return self.next_turn();
+        }
         self.end(Ending::Finished(self.failure(error)))
     }
 

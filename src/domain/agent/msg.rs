@@ -10,6 +10,7 @@ use crate::domain::conversation::{Reply, ToolCall, ToolResult};
 use crate::domain::delegation::{AGENT_TOOL, Brief};
 use crate::domain::fault::Fault;
 use crate::domain::ids::{ChildName, TurnId};
+use crate::domain::mail::Delivery;
 use crate::domain::memory::Percept;
 use crate::domain::money::Usd;
 use crate::domain::outside::BackendSession;
@@ -29,6 +30,8 @@ pub enum Msg {
         metering: Metering,
         /// Which of its prompts this is, from 1.
         task: u32,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        letters: Vec<Delivery>,
     },
     /// Go on from wherever an earlier sitting left off, with fresh allowances.
     Resumed {
@@ -37,7 +40,11 @@ pub enum Msg {
         /// Its past is another run's.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_fork: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        letters: Vec<Delivery>,
     },
+    /// A person's letter has reached it.
+    Told(Delivery),
     Routed(Verdict),
     /// No rule settles the prompt, so the router wants the classifier's opinion.
     Classify,
@@ -126,7 +133,29 @@ pub enum Msg {
 impl Msg {
     /// Whether it is of the kind that only the supervisor sends.
     pub fn is_from_supervisor(&self) -> bool {
-        matches!(self, Self::Approved { .. } | Self::Denied { .. } | Self::ChildEnded(_))
+        matches!(
+            self,
+            Self::Approved { .. } | Self::Denied { .. } | Self::ChildEnded(_) | Self::Told(_)
+        )
+    }
+
+    /// The letters that it brings.
+    pub fn letters(&self) -> &[Delivery] {
+        match self {
+            Self::Told(letter) => std::slice::from_ref(letter),
+            Self::Started(beginning) => &beginning.letters,
+            Self::Resumed { letters, .. } | Self::Continued { letters, .. } => letters,
+            _ => &[],
+        }
+    }
+
+    /// Adds letters to an agent's first message, so that they are read before its first call.
+    pub fn enclose(&mut self, waiting: Vec<Delivery>) {
+        match self {
+            Self::Started(beginning) => beginning.letters = waiting,
+            Self::Resumed { letters, .. } | Self::Continued { letters, .. } => *letters = waiting,
+            _ => {}
+        }
     }
 }
 
@@ -156,12 +185,26 @@ pub struct Beginning {
     /// An earlier run's answer, which stands if it passes its checks again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub letters: Vec<Delivery>,
 }
 
 impl Beginning {
     pub fn new(index: u64, prompt: Text, metering: Metering) -> Self {
-        let (system, brief, names, verdict, opening, reused) = Default::default();
-        Self { index, prompt, system, metering, brief, task: 0, names, verdict, opening, reused }
+        let (system, brief, names, verdict, opening, reused, letters) = Default::default();
+        Self {
+            index,
+            prompt,
+            system,
+            metering,
+            brief,
+            task: 0,
+            names,
+            verdict,
+            opening,
+            reused,
+            letters,
+        }
     }
 }
 

@@ -46,6 +46,10 @@ impl Visit {
         self.questions.iter_mut().for_each(|question| question.is_live = false);
     }
 
+    pub fn on_interruption(&mut self) {
+        self.questions.clear();
+    }
+
     pub fn is_asking(&self, call_id: &str) -> bool {
         self.questions.iter().any(|question| question.asking.call_id == call_id)
     }
@@ -95,6 +99,9 @@ impl Agent {
         let mut parts = Vec::new();
         if visit.has_begun && is_kept {
             parts.push("Your work was interrupted. Go on from where you were, without repeating what is done.".to_owned());
+        }
+        if visit.has_lost_its_session && !is_kept {
+            parts.extend(calls_made(&visit.work));
         }
         let mut answered = Answered::new();
         for (Asking { call_id, tool, .. }, permit) in visit.late.drain(..) {
@@ -170,4 +177,17 @@ impl Agent {
 /// A call that an outside agent has made, as a message of its work.
 pub(super) fn called(call: ToolCall) -> Message {
     Message::Assistant(Reply { calls: vec![call], ..Reply::saying(Text::new("")) }.into())
+}
+
+/// A session can be lost in the very crash that cut a call short, and a new one must not repeat it.
+fn calls_made(work: &[Message]) -> Option<String> {
+    let line = |message: &Message| abridge(&super::history::transcribe(message), 600).into_owned();
+    let lines: Vec<_> = work.iter().map(line).collect();
+    (!lines.is_empty()).then(|| {
+        format!(
+            "You had begun the task below in a session that is lost. Do not repeat what is done. \
+             A call with no result may have run fully, in part or not at all.\n{}",
+            abridge(&lines.join("\n"), 12_000)
+        )
+    })
 }

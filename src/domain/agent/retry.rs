@@ -26,6 +26,9 @@ impl Agent {
         self.used += fault.spent.as_ref().and_then(|spent| spent.usage).unwrap_or_default();
         let is_classifying = self.aside.as_ref().is_some_and(|aside| aside.question.is_some());
         let trouble = match fault.kind {
+            FaultKind::Withdrawn if self.inbox.is_interrupted && !self.cancelled => {
+                return self.call(None);
+            }
             FaultKind::Withdrawn => return self.end(Ending::Stopped(None)),
             FaultKind::OverBudget => return self.pause(Lack::Money, fault.message),
             _ if is_classifying => return self.do_without_classifier(&fault),

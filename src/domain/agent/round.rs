@@ -137,6 +137,16 @@ impl Round {
         cmds.push(Cmd::Record(Msg::ToolFinished { turn: self.turn, result }));
     }
 
+    /// Answers the calls that have not begun, so that none of them will.
+    fn withdraw(&mut self, cmds: &mut Vec<Cmd>) {
+        for at in self.first_open..self.slots.len() {
+            if matches!(self.slots[at], Slot::Asking | Slot::Allowed | Slot::Approved { .. }) {
+                let why = "The user interrupted the turn, so this call was not made.";
+                self.record(at, ToolResult::interrupted(&self.call(at), why), cmds);
+            }
+        }
+    }
+
     /// Marks the next call as running if it may begin, and says on what terms.
     fn begin_next(&mut self, job: &Job) -> Option<(CallRef, Effect, Slot)> {
         while matches!(self.slots.get(self.next)?, Slot::Done(_)) {
@@ -187,6 +197,9 @@ impl Agent {
         if matches!(&self.state, State::Tools(round) if round.first_open == round.slots.len()) {
             self.close_open_calls();
             return super::joined(cmds, self.escalate_or(|agent| agent.call(None)));
+        }
+        if let (true, State::Tools(round)) = (self.inbox.is_interrupted, &mut self.state) {
+            round.withdraw(&mut cmds);
         }
         while let (false, State::Tools(round)) = (self.cancelled, &mut self.state)
             && let Some((call, effect, terms)) = round.begin_next(&self.job)

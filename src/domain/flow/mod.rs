@@ -18,7 +18,7 @@ use stalls::Stalls;
 
 use super::agent::{Outcome, Pause};
 use super::ids::Item;
-use super::plan::{Plan, StepPlan};
+use super::plan::{Command, Plan, StepPlan};
 use super::report::{Status, Verdict};
 use super::wiring::Work;
 use crate::engine::{Interruption, Machine, Phase, Timestamp};
@@ -48,6 +48,9 @@ pub struct Flow {
     stop: Option<Stop>,
     /// Set once every step has ended: why the first to fail did.
     ending: Option<Option<String>>,
+    stays_open: bool,
+    /// An `ask` does not end before it has looked.
+    may_have_mail: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +70,8 @@ impl Machine for Flow {
             Msg::Began(options) => {
                 *self = Self::new(self.plan.clone());
                 (self.concurrency, self.fresh) = (options.concurrency as u64, options.fresh);
-                self.attended = options.attended;
+                (self.attended, self.stays_open) = (options.attended, options.stays_open);
+                self.may_have_mail = options.has_mail || options.stays_open;
                 self.enter(0, None, &mut cmds);
             }
             Msg::Opened { step, scope, total, done, failed, error } => {
@@ -101,7 +105,13 @@ impl Machine for Flow {
             Msg::Halted(pause) => self.stop(Stop::Paused(pause), &mut cmds),
             Msg::Held { items, decisions } if decisions == self.decisions => self.held = items,
             Msg::Held { .. } => {}
-            Msg::Decided { .. } => {
+            Msg::LookedForMail { found: false } => {}
+            Msg::LookedForMail { found: true } => {
+                (self.ending, self.may_have_mail) = (None, self.stays_open);
+                self.enter(0, None, &mut cmds);
+            }
+            Msg::Decided { .. } | Msg::Sent(_) => {
+                self.may_have_mail |= matches!(msg, Msg::Sent(_));
                 (self.held, self.decisions) = (0, self.decisions + 1);
                 cmds.push(Cmd::PassOnDecisions);
             }
@@ -113,13 +123,15 @@ impl Machine for Flow {
         if self.stop.is_none() {
             self.spawn(&mut cmds);
             self.judge_stalls(&mut cmds);
+            self.look_for_mail(&mut cmds);
         }
         cmds
     }
 
     fn phase(&self) -> Phase {
         let has_stopped = self.stop.is_some() && self.agents <= self.held;
-        if self.ending.is_some() || has_stopped || self.waits_on_disk() {
+        let may_go_on = self.plan.command == Command::Ask && (self.stays_open || self.errands > 0);
+        if (self.ending.is_some() && !may_go_on) || has_stopped || self.waits_on_disk() {
             Phase::Exited
         } else {
             Phase::Busy
@@ -148,6 +160,8 @@ impl Flow {
             stalls: Stalls::default(),
             stop: None,
             ending: None,
+            stays_open: false,
+            may_have_mail: false,
         }
     }
 
@@ -183,6 +197,7 @@ impl Flow {
             | Msg::Searched { .. }
             | Msg::Skipped(_)
             | Msg::Entered { .. }
+            | Msg::LookedForMail { .. }
             | Msg::Closed { .. } => true,
             _ => false,
         }
@@ -191,6 +206,14 @@ impl Flow {
     fn send(&mut self, errand: Cmd, cmds: &mut Vec<Cmd>) {
         self.errands += 1;
         cmds.push(errand);
+    }
+
+    fn look_for_mail(&mut self, cmds: &mut Vec<Cmd>) {
+        let is_due =
+            self.ending.is_some() && self.errands == 0 && self.plan.command == Command::Ask;
+        if is_due && std::mem::take(&mut self.may_have_mail) {
+            self.send(Cmd::LookForMail, cmds);
+        }
     }
 
     fn search(&mut self, at: At, from: Option<u64>, cmds: &mut Vec<Cmd>) {

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::domain::agent::{Ending, Outcome, Pause};
 use crate::domain::ids::Item;
 use crate::domain::is_default;
+use crate::domain::mail::Letter;
 use crate::domain::money::Usd;
 use crate::domain::permissions::{Decision, Permissions};
 
 /// What may differ from one sitting of a run to the next.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     pub budget: Option<Usd>,
     pub concurrency: usize,
@@ -30,6 +31,17 @@ pub struct Options {
     /// Items that failed in earlier sittings are not tried again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_failures: bool,
+    /// An `ask` that has its answer waits for another message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stays_open: bool,
+    /// A message was left while no process had the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_mail: bool,
+    /// The run has been stored for a later start, and has had no sitting.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_queued: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notify: Option<String>,
 }
 
 /// A step in one pass through its group. Scope 0 is the pipeline's own; the others are numbered anew
@@ -130,6 +142,12 @@ pub enum Msg {
         ids: Vec<String>,
         decision: Decision,
     },
+    /// A person has something to tell its agents.
+    Sent(Letter),
+    /// If a message has been `found`, the outcome of an `ask` stands no longer, and it goes on.
+    LookedForMail {
+        found: bool,
+    },
     Cancelled,
 }
 
@@ -196,6 +214,8 @@ pub enum Cmd {
     CancelAgents,
     /// Let this many agents work at once.
     SetSlots(usize),
-    /// Give agents the answers that they wait for.
+    /// Give agents the answers that they wait for, and their letters.
     PassOnDecisions,
+    /// Find out whether a message came too late for the agent of an `ask`.
+    LookForMail,
 }

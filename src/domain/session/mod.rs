@@ -287,7 +287,7 @@ impl Session {
         stored.trimmed(rules)
     }
 
-    fn trimmed(mut self, rules: &DispatchRules) -> Self {
+    pub fn trimmed(mut self, rules: &DispatchRules) -> Self {
         let summarised = self.summary.as_ref().map_or(0, |summary| summary.at);
         let spare =
             self.turns.len().saturating_sub(2 * rules.repeat_turns.max(rules.fresh_after_replies));

@@ -44,6 +44,7 @@ impl Compiled {
             .map(|name| session_plan(name, has_rows, &self.settings));
         if is_routed
             && session.is_none()
+            && !self.pipeline.options.stays_open
             && Directive::split(&written.prompt).is_some_and(|(_, rest)| rest.is_empty())
         {
             return Err(Error::input("by itself that pins the later turns of a session")

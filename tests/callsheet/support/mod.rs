@@ -9,7 +9,7 @@ use std::process::{Child, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-pub use server::{Request, Response, Server};
+pub use server::{Gate, Request, Response, Server};
 use tempfile::TempDir;
 
 pub const KEY: &str = "dummy-key-for-tests";
@@ -113,6 +113,12 @@ impl Project {
 
     pub fn run(&self, arguments: &str) -> Finished {
         self.start(arguments).finish()
+    }
+
+    /// Starts a run in the background, and returns its id.
+    #[track_caller]
+    pub fn detach(&self, arguments: &str) -> String {
+        self.run(&format!("{arguments} --detach")).exits(0).out.trim_end().to_owned()
     }
 
     /// `map` over [`Self::rows`], with each row as its own prompt.

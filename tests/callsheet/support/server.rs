@@ -119,6 +119,20 @@ impl Response {
     }
 }
 
+/// Holds a script's answers back until the test is ready for them.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<std::sync::OnceLock<()>>);
+
+impl Gate {
+    pub fn wait(&self) {
+        self.0.wait();
+    }
+
+    pub fn open(&self) {
+        let _ = self.0.set(());
+    }
+}
+
 type Script = Arc<dyn Fn(&Request) -> Response + Send + Sync>;
 
 #[derive(Clone)]
@@ -147,6 +161,17 @@ impl Server {
     /// Answers each call with its prompt.
     pub fn echo() -> Self {
         Self::start(|request| Response::text(request.prompt()))
+    }
+
+    /// The same, once the gate is open.
+    pub fn gated() -> (Self, Gate) {
+        let gate = Gate::default();
+        let held = gate.clone();
+        let echo = move |request: &Request| {
+            held.wait();
+            Response::text(request.prompt())
+        };
+        (Self::start(echo), gate)
     }
 
     /// Answers with each response in turn, and then with the last for ever.
