@@ -282,23 +282,36 @@ fn only_errors_that_may_pass_are_tried_again() {
     }
 }
 
-#[test]
-#[ignore = "needs Claude Code"]
-fn a_turn_cut_short_by_a_crash_goes_on_in_its_own_session() {
+/// Kills a run whose command is under way, once Claude Code has saved the call, which it does late.
+fn crashed_in_a_command() -> Stage {
     let stage = Stage::new(&ClaudeCode);
     stage.project.shell("mkfifo saved").exits(0);
-    runs(
-        &stage,
-        "until grep -rq toolu_ ~/.claude/projects; do :; done; echo >saved; tail -f /dev/null",
-    );
+    let saved = r#"until grep -rq '"type":"tool_us[e]"' ~/.claude/projects; do :; done; echo >saved; tail -f /dev/null"#;
+    runs(&stage, saved);
     let mut run = stage.start("go --permissions auto --events");
     run.event("tool_started");
     stage.project.shell("read -t 60 <>saved").exits(0);
     run.signal(rustix::process::Signal::KILL);
-
     stage.server.rescript(|request| anthropic::text(request, "Where was I?"));
+    stage
+}
+
+#[test]
+#[ignore = "needs Claude Code"]
+fn a_turn_cut_short_by_a_crash_goes_on_in_its_own_session() {
+    let stage = crashed_in_a_command();
     stage.project.run("resume").exits(0).prints("Where was I?");
     let calls = stage.server.calls();
     assert!(holds(&calls[1], "toolu_0"));
     assert_eq!(ClaudeCode.session_of(&calls[0]), ClaudeCode.session_of(&calls[1]));
+}
+
+#[test]
+#[ignore = "needs Claude Code"]
+fn a_session_that_a_crash_has_lost_is_told_of_the_calls_made() {
+    let stage = crashed_in_a_command();
+    stage.project.shell("rm -r ~/.claude/projects").exits(0);
+    stage.project.run("resume").exits(0).prints("Where was I?");
+    let after = &stage.server.calls()[1];
+    assert!(holds(after, "Do not repeat what is done") && holds(after, "tail -f /dev/null"));
 }
