@@ -92,14 +92,11 @@ async fn listen(
         }
         // In this order, so that all that an owner has written is seen once it has gone.
         let is_owned = store.is_owned(&run);
-        let Ok(last) = RunFile::open(&store.path(&run))
-            .and_then(|file| Ok((file.last_entry()?.last_seq(), !is_owned && !file.is_queued()?)))
-        else {
-            return;
-        };
-        announce.send_replace(last.0);
-        // A queued run may have been taken up between the two looks.
-        if last.1 && !store.is_owned(&run) {
+        let look = |file: RunFile| Ok((file.is_queued()?, file.last_entry()?.last_seq()));
+        let Ok((is_queued, last)) = RunFile::open(&store.path(&run)).and_then(look) else { return };
+        announce.send_replace(last);
+        // A queued run may have been taken up meanwhile.
+        if !is_owned && !is_queued && !store.is_owned(&run) {
             return;
         }
         tokio::time::sleep(if was_live { LOOK_EVERY / 10 } else { LOOK_EVERY }).await;
