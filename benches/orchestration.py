@@ -75,19 +75,24 @@ class Bench:
     def __init__(self, callsheet: Path, folder: Path, repeat: int) -> None:
         self.callsheet, self.folder, self.repeat, self.model = callsheet, folder, repeat, Model()
         (folder / "notes.txt").write_text("A line of notes.\n" * 120)
-
-    def start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
-        environment = {
+        self.environment = {
             "CALLSHEET_HOME": str(self.folder / "state"),
             "CALLSHEET_MODEL": "openai/small",
             "OPENAI_BASE_URL": f"http://127.0.0.1:{self.model.port}/v1",
         }
+
+    def start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
         self.model.calls, self.model.hanging, self.model.first_call_at = 0, 0, 0.0
         command = [str(self.callsheet), *arguments, "--quiet"]
         nothing = subprocess.DEVNULL
         with (self.folder / "errors.txt").open("w") as log:
             return subprocess.Popen(
-                command, cwd=self.folder, env=environment, stdin=nothing, stdout=nothing, stderr=log
+                command,
+                cwd=self.folder,
+                env=self.environment,
+                stdin=nothing,
+                stdout=nothing,
+                stderr=log,
             )
 
     def fail(self, arguments: list[str], why: str) -> None:

@@ -1,0 +1,45 @@
+//! A process that only waits lets go of the code that it has run.
+//!
+//! Starting touches some 25 MB of the program, most of it never again. Those pages stay in the
+//! system's cache, and come back by themselves when they are needed.
+
+use std::time::Duration;
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Less CPU than this between two looks is idleness.
+const NEXT_TO_NOTHING: Duration = Duration::from_millis(5);
+
+unsafe extern "C" {
+    /// The linker's marks around the program's code and constants.
+    static __executable_start: u8;
+    static etext: u8;
+}
+
+pub async fn shrink_whenever_idle() {
+    let (mut at_last_look, mut at_last_shrink) = (cpu(), Duration::ZERO);
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let now = cpu();
+        if now - at_last_look < NEXT_TO_NOTHING && now - at_last_shrink > NEXT_TO_NOTHING {
+            let (start, end) = (&raw const __executable_start, &raw const etext);
+            // SAFETY: these pages are mapped read-only from the program's file, so they read the
+            // same afterwards.
+            unsafe {
+                libc::madvise(
+                    start.cast_mut().cast(),
+                    end.addr() - start.addr(),
+                    libc::MADV_DONTNEED,
+                )
+            };
+            at_last_shrink = now;
+        }
+        at_last_look = now;
+    }
+}
+
+fn cpu() -> Duration {
+    let mut used = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it only writes to `used`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut used) };
+    Duration::new(used.tv_sec as u64, used.tv_nsec as u32)
+}
