@@ -10,6 +10,9 @@
 
 mod actors;
 mod api;
+mod blocking;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod control;
 mod domain;
 mod engine;
@@ -30,6 +33,8 @@ pub use api::{
     Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope, Steered,
     StoredRun, Sweep, Watch, Which,
 };
+#[cfg(feature = "cluster")]
+pub use api::{Worker, WorkerOptions};
 pub use domain::agent::Lack;
 pub use domain::checks::Check;
 pub use domain::conversation::{Message, Reply, Stop, ToolCall, ToolResult};

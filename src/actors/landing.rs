@@ -4,56 +4,52 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::Run;
+use crate::blocking::blocking;
 use crate::domain::agent::Job;
 use crate::domain::checks::Finding;
 use crate::domain::frame::Frame;
-use crate::domain::text::{Json, abridge};
+use crate::domain::text::Json;
 use crate::error::{Error, Result};
-use crate::process::run_script;
 use crate::tools::Toolbox;
-use crate::workspace::{Branches, CaughtUp, Checkout, Forward};
+use crate::workspace::{Branches, CaughtUp, Forward};
 
 pub(super) struct Place {
     name: String,
-    checkout: OnceLock<Checkout>,
+    /// Its group's tools, at work in here.
+    toolbox: OnceLock<Toolbox>,
 }
 
 impl Place {
     pub fn new(name: String) -> Self {
-        Self { name, checkout: OnceLock::new() }
+        Self { name, toolbox: OnceLock::new() }
     }
 
     pub async fn prepare(
         &self,
         run: &Arc<Run>,
+        step: usize,
         branch: Option<String>,
         setup: Option<String>,
     ) -> Result<()> {
         let (checkout, needs_setup) =
             self.git(run, move |all, name| all.open(name, branch.as_deref())).await?;
-        if let Some(setup) = setup.filter(|_| needs_setup) {
-            let ran = run_script(&setup, None, &checkout.dir).await;
-            if let Some(trouble) = ran.trouble {
-                return Err(Error::input(format!(
-                    "`setup` {trouble}: {}",
-                    abridge(ran.stderr.trim(), 600)
-                )));
-            }
+        let toolbox = run.steps[step].toolbox.for_item().in_worktree(&checkout, setup.clone())?;
+        if setup.is_some() && needs_setup {
+            toolbox.set_up(setup.as_deref()).await?;
             self.git(run, Branches::set_up).await?;
         }
-        self.checkout.get_or_init(|| checkout);
+        self.toolbox.get_or_init(|| toolbox);
         Ok(())
     }
 
     pub fn dir(&self) -> Option<&Path> {
-        self.checkout.get().map(|checkout| checkout.dir.as_path())
+        self.toolbox.get()?.dir()
     }
 
     /// `toolbox`, at work in here.
     pub fn lend(&self, toolbox: &Toolbox) -> Result<Toolbox> {
-        let Checkout { top, dir } =
-            self.checkout.get().ok_or_else(|| Error::system("its worktree is not ready"))?;
-        toolbox.in_worktree(top, dir)
+        let own = self.toolbox.get().ok_or_else(|| Error::system("its worktree is not ready"))?;
+        Ok(toolbox.beside(own))
     }
 
     pub async fn close(&self, run: &Arc<Run>, message: String) -> Result<()> {
@@ -112,9 +108,7 @@ impl Place {
         work: impl FnOnce(&Branches, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (run, name) = (run.clone(), self.name.clone());
-        tokio::task::spawn_blocking(move || work(&run.branches, &name))
-            .await
-            .map_err(Error::system)?
+        blocking(move || work(&run.branches, &name)).await
     }
 }
 
@@ -139,7 +133,7 @@ impl Run {
     ) -> Finding {
         let prepare = || -> Result<_> {
             let toolbox = &self.steps[job.step_index].toolbox;
-            let toolbox = place.map_or(Ok(toolbox.clone()), |place| place.lend(toolbox))?;
+            let toolbox = place.map_or(Ok(toolbox.for_item()), |place| place.lend(toolbox))?;
             let commands = |job: &Job, output: &Json| {
                 job.checks.as_ref().map_or(Ok(Vec::new()), |all| all.commands(&frame.names, output))
             };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, System};
+use futures_util::future::OptionFuture;
 use tokio::sync::{broadcast, oneshot, watch};
 
 use super::engine::{EngineActor, EngineHandle, Mailbox, Start, inbox, mailbox};
@@ -19,7 +20,7 @@ use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
 use super::{Backend, DELTA_BACKLOG, Equipment, Feed, Run, Steering, commits, now};
 use crate::control::Socket;
-use crate::domain::agent::{Metering, Opening};
+use crate::domain::agent::{Lack, Metering, Opening};
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
 use crate::domain::ids::Seq;
@@ -186,7 +187,11 @@ impl Stage {
             for arbiter in &others {
                 arbiter.spawn(commits::relay(self.run.journal.committed()));
             }
+            let site = self.run.steps.iter().find_map(|step| step.toolbox.site.as_ref());
             tokio::select! {
+                Some(why) = OptionFuture::from(site.map(|site| site.stuck())) => {
+                    Ok(Verdict { error: Some(why), lacks: Some(Lack::Model), ..Status::Paused.into() })
+                }
                 verdict = verdict => verdict.map_err(Error::system)?,
                 () = commits::relay(self.run.journal.committed()) => Err(Error::system("the journal has stopped")),
             }

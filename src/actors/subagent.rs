@@ -30,7 +30,6 @@ use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
 use crate::engine::DriveExit;
 use crate::error::Result;
-use crate::process::run_script;
 use crate::runners::{TurnRequest, outside};
 use crate::tools::Toolbox;
 
@@ -117,16 +116,16 @@ impl Effects for AgentEffects {
                 inbox.post(Msg::Asked { asking, approval, is_live: false });
             }
             Cmd::RunCommand { turn, script, stdin } => {
-                let (dir, inbox) =
-                    (self.toolbox.dir().unwrap_or(&self.job.plan.dir).to_owned(), inbox.clone());
+                let (job, toolbox, inbox) = (self.job.clone(), self.toolbox.clone(), inbox.clone());
                 self.turn.tools.get_or_insert_default().spawn_local(async move {
-                    let ran = run_script(
-                        &script.plain(),
-                        stdin.as_ref().map(Text::plain).as_deref(),
-                        &dir,
-                    )
-                    .await;
-                    inbox.post(Msg::Ran { turn, ran: ran.into() });
+                    let [script, stdin] =
+                        [Some(script), stdin].map(|it| Some(it?.plain().into_owned()));
+                    let ran =
+                        toolbox.command(script.unwrap_or_default(), stdin, &job.plan.dir).await;
+                    inbox.post(ran.map_or(Msg::CommandLost { turn }, |ran| Msg::Ran {
+                        turn,
+                        ran: ran.into(),
+                    }));
                 });
             }
             Cmd::Spawn { order, may_have_begun } => {
@@ -250,7 +249,14 @@ impl AgentEffects {
         let host =
             Arc::new(AgentHost { run, job, agent, turn, inbox, earlier, answers, is_deferred });
         (
-            Box::new(outside::Turn { briefing, dir, permissions, limit: None, host: host.clone() }),
+            Box::new(outside::Turn {
+                briefing,
+                dir,
+                permissions,
+                limit: None,
+                host: host.clone(),
+                site: self.toolbox.site.clone(),
+            }),
             host,
         )
     }
@@ -279,8 +285,8 @@ impl AgentEffects {
             return inbox.post(Msg::Asked { asking, approval: None, is_live: false });
         }
         let (toolbox, agent, inbox) = (self.toolbox.clone(), self.id.clone(), inbox.clone());
-        self.turn.tools.get_or_insert_default().spawn_blocking(move || {
-            inbox.post(match toolbox.preview(&call) {
+        self.turn.tools.get_or_insert_default().spawn_local(async move {
+            inbox.post(match toolbox.preview(&call).await {
                 Ok(prompt) => {
                     let approval = Some(Arc::new(asking.approval(&agent, prompt)));
                     Msg::Asked { asking, approval, is_live: false }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::placement::Placement;
 use super::{Callsheet, blocking};
 use crate::actors::{Backend, Equipment};
 use crate::domain::agent::Job;
 use crate::domain::checks::Check;
 use crate::domain::delegation::AGENT_TOOL;
+use crate::domain::flow::Options;
 use crate::domain::money::Usd;
 use crate::domain::plan::{Api, Model, Plan, Price, StepPlan};
 use crate::domain::tooling::{Effect, ToolSpec, grants};
@@ -27,13 +29,16 @@ pub(super) struct Supplies {
     tools: Vec<ReadyTool>,
     servers: McpServers,
     server_names: Vec<String>,
+    /// By step, if the run has workers.
+    placements: Vec<Option<Placement>>,
 }
 
 impl Callsheet {
-    pub(super) async fn supplies(&self, plan: &Plan, budget: Option<Usd>) -> Result<Supplies> {
+    pub(super) async fn supplies(&self, plan: &Plan, options: &Options) -> Result<Supplies> {
         let wanted = self.servers_for(plan)?;
-        let backends = self.backends(plan, budget).await?;
-        if plan.steps.iter().any(runs_checks) {
+        let placements = self.place(plan, options).await?;
+        let backends = self.backends(plan, options.budget, &placements).await?;
+        if plan.steps.iter().any(runs_checks) && placements.is_empty() {
             let (home, rules) = (self.home.clone(), plan.sandbox.clone());
             // Otherwise every answer would be paid for, and then fail its check.
             blocking(move || {
@@ -45,7 +50,7 @@ impl Callsheet {
         let server_names = wanted.keys().cloned().collect();
         let (servers, mut tools) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
         tools.extend(self.tools.iter().cloned());
-        Ok(Supplies { backends, tools, servers, server_names })
+        Ok(Supplies { backends, tools, servers, server_names, placements })
     }
 
     /// The MCP servers that the plan needs. Fails on a name that is neither theirs nor a tool's.
@@ -109,21 +114,33 @@ impl Callsheet {
         }
     }
 
-    async fn backends(&self, plan: &Plan, budget: Option<Usd>) -> Result<Vec<Vec<Arc<Backend>>>> {
+    async fn backends(
+        &self,
+        plan: &Plan,
+        budget: Option<Usd>,
+        placements: &[Option<Placement>],
+    ) -> Result<Vec<Vec<Arc<Backend>>>> {
         let (gates, mut steps) = (Gates::default(), Vec::new());
         let types = plan.delegation.iter().flat_map(|delegation| delegation.types.values());
         // Steps share a model's runner, which may hold its weights.
-        let mut shared = Vec::<(&Model, Arc<Backend>)>::new();
-        for step in &plan.steps {
+        let mut shared = Vec::<(_, Arc<Backend>)>::new();
+        for (index, step) in plan.steps.iter().enumerate() {
+            let placement = placements.get(index).and_then(Option::as_ref);
+            let machine = step.wiring.runs_on.as_ref().filter(|_| !placements.is_empty());
             let mut backends = Vec::new();
             for (at, model) in step.models().enumerate() {
-                if let Some((_, backend)) = shared.iter().find(|(known, _)| *known == model) {
+                if let Some((_, backend)) =
+                    shared.iter().find(|(known, _)| *known == (model, machine))
+                {
                     backends.push(backend.clone());
                     continue;
                 }
                 let build = async {
                     let pricing = pricing(model, budget)?;
-                    Ok((self.runner(model, plan.timeouts.idle).await?, pricing))
+                    Ok(match placement.filter(|_| model.api != Api::Custom) {
+                        Some(placement) => ((placement.runner)(model), pricing),
+                        None => (self.runner(model, plan.timeouts.idle).await?, pricing),
+                    })
                 };
                 let is_a_judge = |check: &Check| matches!(check, Check::Judge { model: Some(name), .. } if **name == *model.name);
                 let is_needed = at < step.ladder.len()
@@ -139,7 +156,7 @@ impl Callsheet {
                 let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
                 let gate = gates.of(&format!("{url} {}", model.id));
                 let backend = Arc::new(Backend { runner, gate, pricing, is_down: false.into() });
-                shared.extend(is_usable.then(|| (model, backend.clone())));
+                shared.extend(is_usable.then(|| ((model, machine), backend.clone())));
                 backends.push(backend);
             }
             steps.push(backends);
@@ -194,12 +211,14 @@ impl Supplies {
         let equip = |(job, backends): (Arc<Job>, _)| {
             let tools = granted(&self.tools, &job.step).filter(|tool| is_as_planned(tool));
             let open = || Root::open(&plan.dir, home, plan);
-            let toolbox = Toolbox::new(
+            let mut toolbox = Toolbox::new(
                 tools.cloned().collect(),
                 agent_spec(plan, &job.step),
                 runs_checks(&job.step) || job.step.wiring.in_worktree,
                 open,
             )?;
+            toolbox.site =
+                self.placements.get(job.step_index).and_then(|it| Some(it.as_ref()?.site.clone()));
             Ok(Equipment { job, toolbox, backends })
         };
         let steps = Job::all(plan)?.into_iter().zip(self.backends).map(equip);

@@ -7,7 +7,7 @@ use super::{Callsheet, Run, blocking};
 use crate::actors::{Sitting, now};
 use crate::domain::agent::Opening;
 use crate::domain::entry::{Entry, Fact};
-use crate::domain::flow::Options;
+use crate::domain::flow::{NatsUrl, Options};
 use crate::domain::plan::{Command, Plan};
 use crate::domain::report::{Report, Status};
 use crate::domain::tally::Tally;
@@ -53,7 +53,7 @@ impl Callsheet {
         compiled.notices.iter().for_each(|notice| self.note(notice));
 
         let options = Options { is_queued, ..self.options(&compiled.plan, None, wishes)? };
-        let supplies = this.supplies(&compiled.plan, options.budget).await?;
+        let supplies = this.supplies(&compiled.plan, &options).await?;
         supplies.pin(&mut compiled.plan).map_err(|error| compiled.point_at_tool(error))?;
         compiled.plan.options = Some(options.clone());
         let fact = Fact::Planned(Arc::new(compiled.into_plan()?));
@@ -79,7 +79,7 @@ impl Callsheet {
         let (plan, (tally, _)) = blocking(move || Ok((file.plan.clone(), file.tally()?))).await?;
         let options =
             Options { keeps_failures, ..self.options(&plan, tally.options.clone(), wishes)? };
-        let supplies = self.supplies(&plan, options.budget).await?;
+        let supplies = self.supplies(&plan, &options).await?;
         self.begin(owner, None, tally, options, supplies).await
     }
 
@@ -129,7 +129,7 @@ impl Callsheet {
         let entry = Entry { seq: last_seq + 1, at: now(), agent: None, fact };
         tally.add(&entry);
         draft.add_entry(&entry)?;
-        let supplies = self.supplies(&plan, options.budget).await?;
+        let supplies = self.supplies(&plan, &options).await?;
         self.begin(owner, Some(draft), tally, options, supplies).await
     }
 
@@ -165,6 +165,7 @@ impl Callsheet {
             attended: wishes.attended,
             failover: wishes.failover || earlier.failover,
             stays_open: wishes.stays_open && plan.command == Command::Ask,
+            nats: wishes.nats.map(NatsUrl).or(earlier.nats).filter(|url| url.0 != "none"),
             notify: wishes.notify.or(earlier.notify),
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,

@@ -6,11 +6,14 @@ mod events;
 mod launch;
 mod memory;
 mod notify;
+mod placement;
 mod remote;
 mod run;
 mod steer;
 mod stored;
 mod upkeep;
+#[cfg(feature = "cluster")]
+mod worker;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +25,10 @@ pub use run::{Progress, Run};
 pub use steer::Steered;
 pub use stored::{Replayed, StoredRun};
 pub use upkeep::{Health, Removed, Sweep};
+#[cfg(feature = "cluster")]
+pub use worker::{Worker, WorkerOptions};
 
+use crate::blocking::blocking;
 use crate::domain::agent::OWN_TOOLS;
 use crate::domain::delegation::AGENT_TOOL;
 use crate::error::{Error, Result};
@@ -136,11 +142,4 @@ impl Builder {
             notifier: self.notifier.unwrap_or_else(|| Arc::new(|_| ())),
         })
     }
-}
-
-/// Does work whose size depends on the input, without holding up the caller's runtime.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::system)?
 }

@@ -213,6 +213,12 @@ Example:
     #[cfg(feature = "server")]
     #[command(after_help = "Example:\n  claude mcp add callsheet -- callsheet mcp --budget 5")]
     Mcp(crate::server::mcp::Mcp),
+    /// Do the work of runs that are started with the same --nats
+    #[cfg(feature = "cluster")]
+    #[command(
+        after_help = "Example:\n  callsheet worker --nats nats://10.0.0.5:4222 --concurrency 8 --label gpu"
+    )]
+    Worker(super::worker::Flags),
     /// Remove old runs
     #[command(after_help = "Example:\n  callsheet gc --older-than 7d --dry-run")]
     Gc {
@@ -329,6 +335,9 @@ pub struct Map {
     /// Reuse no answers from earlier runs
     #[arg(long)]
     pub fresh: bool,
+    /// With --nats: only workers with this label, working in their own directories
+    #[arg(long, value_name = "LABEL")]
+    pub runs_on: Option<String>,
     /// The file's kind, if its extension does not say: csv, tsv, jsonl, json, xlsx or text
     #[arg(long, value_name = "KIND")]
     pub format: Option<Format>,
@@ -407,6 +416,9 @@ pub struct RunFlags {
     /// What agents may do without asking: read-only, ask or auto [default: ask]
     #[arg(long, value_name = "MODE")]
     pub permissions: Option<Permissions>,
+    /// Have the workers at this NATS server do the work; `none` does without them again
+    #[arg(long, value_name = "URL")]
+    pub nats: Option<String>,
     /// Print the run's id and return, while it goes on in the background
     #[arg(long, short)]
     pub detach: bool,

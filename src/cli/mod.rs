@@ -5,6 +5,8 @@ pub mod args;
 pub mod background;
 pub mod describe;
 pub mod follow;
+#[cfg(target_os = "linux")]
+mod idle;
 mod inspect;
 mod memory;
 mod plan;
@@ -16,6 +18,8 @@ mod steer;
 pub mod terminal;
 pub mod tree;
 mod upkeep;
+#[cfg(feature = "cluster")]
+mod worker;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -114,6 +118,10 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
                 upkeep::gc(callsheet, Sweep { runs, older_than, unfinished, dry_run }).await
             })
         }
+        #[cfg(feature = "cluster")]
+        Command::Worker(flags) => {
+            context.run(false, async |callsheet| worker::work(callsheet, flags).await)
+        }
         Command::Init { print } => upkeep::init(&home, print),
         Command::Doctor { model, json } => context
             .run(false, async |callsheet| upkeep::doctor(callsheet, &home, &model, json).await),
@@ -147,6 +155,8 @@ impl Context<'_> {
             .enable_all()
             .build()
             .map_err(Error::system)?;
+        #[cfg(target_os = "linux")]
+        runtime.spawn(idle::shrink_whenever_idle());
         let code = runtime.block_on(async { command(&builder.build().await?).await });
         // After Ctrl+C, a large input may still be being read.
         runtime.shutdown_background();

@@ -32,7 +32,9 @@ pub async fn map(callsheet: &Callsheet, map: Map) -> Result<ExitCode> {
     let rows =
         Rows { path: map.file, format: map.format, encoding: map.encoding, sheet: map.sheet };
     let options = RunOptions { fresh: map.fresh, ..options(&map.flags, map.output) };
-    let pipeline = Pipeline::map(rows, step(map.prompt, map.step)?).options(options);
+    let pipeline =
+        Pipeline::map(rows, Step { runs_on: map.runs_on, ..step(map.prompt, map.step)? })
+            .options(options);
     let pipeline = map.sample.into_iter().fold(pipeline, Pipeline::sample);
     if !map.plan {
         return follow(callsheet, callsheet.run(pipeline), &map.flags).await;
@@ -118,16 +120,13 @@ fn options(flags: &RunFlags, OutputFile { output }: OutputFile) -> RunOptions {
         attended: !flags.detach && Keyboard::find().is_some(),
         stays_open: false,
         notify: flags.notify.clone(),
+        nats: flags.nats.clone(),
     }
 }
 
 pub fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
     let shape =
         flags.returns.map(|shape| Returns::shape(&shape).map_err(|error| error.at("--returns")));
-    let tools = flags.tools.map(|tools| {
-        let names = tools.iter().map(|name| name.trim().to_owned());
-        names.filter(|name| !name.is_empty() && name != "none").collect()
-    });
     // From cheap to dear, since the first to fail spares the rest.
     let judges = flags
         .judge
@@ -147,12 +146,18 @@ pub fn step(prompt: Option<String>, flags: StepFlags) -> Result<Step> {
         system: flags.system,
         models: flags.model,
         params: flags.param.into_iter().collect(),
-        tools,
+        tools: flags.tools.map(tool_names),
+        runs_on: None,
         returns: shape.or(flags.schema.as_deref().map(Returns::schema_file)).transpose()?,
         attempts: flags.attempts,
         max_turns: flags.max_turns,
         timeout: flags.timeout,
     })
+}
+
+pub fn tool_names(given: Vec<String>) -> Vec<String> {
+    let names = given.iter().map(|name| name.trim().to_owned());
+    names.filter(|name| !name.is_empty() && name != "none").collect()
 }
 
 fn piped_input() -> Result<String> {

@@ -14,6 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+#[cfg(feature = "cluster")]
+pub use wire::Delta;
 pub use wire::{News, Reply, Request};
 
 /// The most that every platform takes.

@@ -61,15 +61,24 @@ pub enum Delta {
 
 impl News {
     pub fn delta(after: Seq, event: &RunEvent) -> Option<Self> {
-        let delta = match event.kind.clone() {
-            EventKind::Text { delta } => Delta::Text(delta),
-            EventKind::Reasoning { delta } => Delta::Reasoning(delta),
+        Some(Self::Delta {
+            after,
+            agent: event.agent.clone(),
+            delta: Delta::of(event.kind.clone())?,
+        })
+    }
+}
+
+impl Delta {
+    pub fn of(event: EventKind) -> Option<Self> {
+        Some(match event {
+            EventKind::Text { delta } => Self::Text(delta),
+            EventKind::Reasoning { delta } => Self::Reasoning(delta),
             EventKind::AgentProgress { activity, tool, tokens } => {
-                Delta::Progress { activity: activity.into(), tool, tokens }
+                Self::Progress { activity: activity.into(), tool, tokens }
             }
             _ => return None,
-        };
-        Some(Self::Delta { after, agent: event.agent.clone(), delta })
+        })
     }
 }
 

@@ -159,6 +159,13 @@ impl ToolResult {
         Self { call_id, name, text: Text::new(&text), is_error, interrupted: false }
     }
 
+    /// For a call that changes things, and whose process or machine has gone.
+    pub(crate) fn unknown(call: &ToolCall) -> Self {
+        let text = "This call was interrupted, so its outcome is unknown: it may have run fully, in \
+                    part or not at all. It was not run again. Check before you repeat it.";
+        Self::interrupted(call, text)
+    }
+
     pub(crate) fn interrupted(call: &ToolCall, text: &str) -> Self {
         let (call_id, name) = (call.id.clone(), call.name.clone());
         Self { call_id, name, text: Text::new(text), is_error: true, interrupted: true }

@@ -333,6 +333,7 @@ fn of_agent(agent: Option<&AgentId>, msg: &agent::Msg) -> Vec<Option<EventKind>>
         agent::Msg::Classify
         | agent::Msg::Told(_)
         | agent::Msg::Ran { .. }
+        | agent::Msg::CommandLost { .. }
         | agent::Msg::SessionIs { .. }
         | agent::Msg::Checked { .. }
         | agent::Msg::Reserved { .. }

@@ -25,7 +25,7 @@ pub struct BackendSession {
 }
 
 /// All that the program is told for one turn.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Briefing {
     /// The one to continue. With none, the runner begins a new one.
     pub session: Option<BackendSession>,
@@ -37,7 +37,7 @@ pub struct Briefing {
 }
 
 /// The answer to its request to use a tool.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Permit {
     Allow,
     /// With what the program's model should be told.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::text::Json;
 
 /// A tool as a model is told of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolSpec {
     /// What it is called by.

@@ -9,6 +9,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::inputs::Inputs;
+use crate::error::{Error, Result};
+
+/// The label that every worker has.
+pub const ANY_WORKER: &str = "any";
+/// As a step's `runs_on`: the run's own process.
+pub const HERE: &str = "here";
+
+/// A label becomes part of a queue's name.
+pub fn check_label(label: &str) -> Result<()> {
+    let is_plain = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-' | '_');
+    if (1..=40).contains(&label.len()) && label.chars().all(is_plain) {
+        return Ok(());
+    }
+    Err(Error::input(format!("`{label}` cannot be a label"))
+        .next("use up to 40 letters, digits, `-` and `_`"))
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,6 +54,8 @@ pub struct Wiring {
     pub in_worktree: bool,
     /// An accepted answer's work is landed, and if it cannot be, that goes back to the agent.
     pub merges: bool,
+    /// Which workers carry out its effects, in a run that has any.
+    pub runs_on: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use compile::Compiled;
+#[cfg(feature = "cluster")]
+pub(crate) use compile::empty_plan;
 pub use estimate::{Estimate, PlannedStep};
 pub(crate) use listing::{Listed, each_item, files_digest};
 use serde_json::{Map, Value};
@@ -62,6 +64,9 @@ pub struct RunOptions {
     /// A shell command that gets the [`Report`](crate::Report), as JSON on its standard input,
     /// whenever the run ends, pauses or waits.
     pub notify: Option<String>,
+    /// The URL of a NATS server, whose workers then carry out the run's effects. With `none`, a run
+    /// that has had workers goes on without.
+    pub nats: Option<String>,
 }
 
 impl Pipeline {
@@ -136,6 +141,8 @@ pub struct Step {
     pub max_turns: Option<u32>,
     /// Running time for one agent.
     pub timeout: Option<Duration>,
+    /// In a run that has workers: a label that they must have.
+    pub runs_on: Option<String>,
 }
 
 impl Step {

@@ -147,6 +147,8 @@ pub struct StepSpec {
     pub worktree: Option<Worktree>,
     /// Land each item's work on the current branch.
     pub merge: bool,
+    /// With `--nats`: a label that its workers have, or `here` for the run's own process.
+    pub runs_on: Option<String>,
 }
 
 /// Where a step's items come from. Every text in it is a template.

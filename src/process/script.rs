@@ -15,12 +15,7 @@ const MOST_STDOUT_BYTES: u64 = 16 << 20;
 const STDERR_TAIL_BYTES: usize = 64 << 10;
 
 pub async fn run_script(script: &str, stdin: Option<&str>, dir: &Path) -> Ran {
-    try_script(script, stdin, dir).await.unwrap_or_else(|error| Ran {
-        trouble: Some(format!("could not be run ({error})")),
-        exit_code: None,
-        stdout: Text::new(""),
-        stderr: String::new(),
-    })
+    try_script(script, stdin, dir).await.unwrap_or_else(Ran::not_at_all)
 }
 
 async fn try_script(script: &str, stdin: Option<&str>, dir: &Path) -> io::Result<Ran> {

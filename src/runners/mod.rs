@@ -145,6 +145,12 @@ pub async fn build(
     runner.map_err(|error| error.at(format!("model `{}`", model.name)))
 }
 
+/// [`TurnRunner::overshoot`], for a model that is built on another machine.
+#[cfg(feature = "cluster")]
+pub fn overshoot(model: &Model, request: &TurnRequest) -> Option<Usd> {
+    (model.api == Api::ClaudeCode).then(|| outside::claude_code::overshoot(model, request))?
+}
+
 /// Stands in for a model that only a child might ask for, and that cannot be used.
 pub fn unusable(why: Error) -> Arc<dyn TurnRunner> {
     Arc::new(Unusable(Fault::new(FaultKind::Rejected, why.message())))

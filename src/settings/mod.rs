@@ -2,6 +2,7 @@
 //!
 //! Nothing is read from the working directory, so a cloned repository cannot redirect a key.
 
+mod cluster;
 mod mcp;
 mod models;
 mod values;
@@ -81,6 +82,8 @@ pub struct Settings {
     tools: ToolSettings,
     pub(crate) sandbox: SandboxRules,
     pub(crate) fetch: FetchRules,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "one file suits every build"))]
+    pub(crate) cluster: cluster::ClusterSettings,
     #[serde(default)]
     pub(crate) mcp: BTreeMap<String, McpServer>,
     #[serde(default)]

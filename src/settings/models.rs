@@ -113,6 +113,15 @@ impl Settings {
         Ok(models.into_values().collect())
     }
 
+    /// Every model that the settings mention, and one of each provider that has a URL or a program.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn known_models(&self) -> Vec<Model> {
+        let providers = self.providers.keys().map(|provider| format!("{provider}/any"));
+        let named = self.models.keys().chain(self.default_models()).cloned();
+        let names = named.chain(providers).chain(["local".into()]);
+        names.filter_map(|name| self.resolve(&name, &Map::new()).ok()).collect()
+    }
+
     pub(crate) fn add_runner(&mut self, name: &str) -> Result<()> {
         let is_taken =
             self.providers.contains_key(name) || self.runners.iter().any(|own| own == name);

@@ -8,6 +8,7 @@ mod files;
 mod mcp;
 mod root;
 mod shell;
+mod site;
 mod toolbox;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use futures_util::future::BoxFuture;
 pub use mcp::McpServers;
 pub use root::{Root, follow_links};
 use serde::de::DeserializeOwned;
+pub use site::{Chore, Site, Undone};
 pub use toolbox::{Toolbox, built_in};
 
 use crate::domain::text::Json;
@@ -34,12 +36,14 @@ pub type Outcome = Result<String, String>;
 pub struct ReadyTool {
     pub spec: Arc<ToolSpec>,
     pub effect: Effect,
+    /// Otherwise only the run's own process has it.
+    is_built_in: bool,
     action: Arc<dyn Action>,
 }
 
 impl ReadyTool {
     fn new(spec: ToolSpec, effect: Effect, action: impl Action) -> Self {
-        Self { spec: Arc::new(spec), effect, action: Arc::new(action) }
+        Self { spec: Arc::new(spec), effect, is_built_in: false, action: Arc::new(action) }
     }
 }
 

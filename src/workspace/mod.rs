@@ -9,6 +9,8 @@ mod disk;
 mod git;
 mod landing;
 mod merge;
+#[cfg(feature = "cluster")]
+pub mod mirror;
 mod opening;
 mod registry;
 mod shelf;

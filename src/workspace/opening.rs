@@ -38,7 +38,7 @@ pub fn open(slot: &Slot, dir: &Path, landing_was_reported: bool) -> Result<Check
         slot.save(&mut record, Stage::Working)?;
     }
     point_at_git_dir(&slot.git(&record)?)?;
-    working_directory(slot, &parent.subfolder)
+    working_directory(&slot.top, &parent.subfolder)
 }
 
 /// The record of a checkout yet to be made, of shelved work or else of the parent's files.
@@ -139,13 +139,13 @@ pub fn point_at_git_dir(git: &Git) -> Result<()> {
 }
 
 /// Git keeps no empty folders, and the agent may have left a link in this one's place.
-pub fn working_directory(slot: &Slot, subfolder: &Path) -> Result<Checkout> {
-    let dir: PathBuf = slot.top.components().chain(subfolder.components()).collect();
+pub fn working_directory(top: &Path, subfolder: &Path) -> Result<Checkout> {
+    let dir: PathBuf = top.components().chain(subfolder.components()).collect();
     if dir.canonicalize().is_ok_and(|real| real != dir) {
         return Err(leads_outside(&dir));
     }
-    Dir::open_ambient_dir(&slot.top, cap_std::ambient_authority())
+    Dir::open_ambient_dir(top, cap_std::ambient_authority())
         .and_then(|top| top.create_dir_all(subfolder))
         .map_err(cannot("create", &dir))?;
-    Ok(Checkout { top: slot.top.clone(), dir })
+    Ok(Checkout { top: top.to_owned(), dir })
 }

@@ -21,11 +21,15 @@ pub struct Snapshot {
 }
 
 pub fn take(git: &Git, slot: &Slot) -> Result<Snapshot> {
-    let git = with_copy_of_index(git, slot.scratch_index()?)?;
-    store_tracked(&git)?;
-    let mut untracked = untracked(&git, slot.own_folder_in(&git.top))?;
+    store_all(&with_copy_of_index(git, slot.scratch_index()?)?, slot.own_folder_in(&git.top))
+}
+
+/// Brings `git`'s index up to date with the files, but for those in `own_folder`.
+pub fn store_all(git: &Git, own_folder: Option<&Path>) -> Result<Snapshot> {
+    store_tracked(git)?;
+    let mut untracked = untracked(git, own_folder)?;
     let left_out = untracked.extract_if(.., |path| may_not_be_committed(&git.top, path)).collect();
-    store(&git, &untracked)?;
+    store(git, &untracked)?;
     Ok(Snapshot { tree: git.line(&["write-tree"])?, left_out })
 }
 

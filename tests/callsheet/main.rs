@@ -6,6 +6,8 @@ mod approvals;
 mod ask;
 mod background;
 mod budget;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod conformance;
 mod docs;
 mod events;

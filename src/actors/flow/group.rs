@@ -79,7 +79,7 @@ impl FlowEffects {
         match preparing {
             None => inbox.post(entered),
             Some((place, branch, setup)) => drop(actix::spawn(async move {
-                inbox.post(match place.prepare(&run, branch, setup).await {
+                inbox.post(match place.prepare(&run, item.step, branch, setup).await {
                     Ok(()) => entered,
                     Err(error) => Msg::ended(
                         item,

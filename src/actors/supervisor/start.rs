@@ -43,7 +43,7 @@ impl Supervisor {
     ) {
         if self.tree.get(&item.agent).is_none() {
             let (id, step) = (item.agent.clone(), &self.run.steps[item.step]);
-            let (job, toolbox) = (step.job.clone(), step.toolbox.clone());
+            let (job, toolbox) = (step.job.clone(), step.toolbox.for_item());
             let member = Member::new(item, job, toolbox, self.cancel.child(), Seed::Item(start));
             self.tree.add(id, None, Member { place, ..member });
         }
@@ -107,10 +107,10 @@ impl Supervisor {
         let mut prepare = || -> Result<(Agent, Msg)> {
             member.job = member.job.for_child(&order.brief)?;
             member.toolbox = member.toolbox.narrowed(&order.brief.tools);
-            if let Some(Checkout { top, dir }) =
+            if let Some(checkout) =
                 checkout.as_ref().map(Result::as_ref).transpose().map_err(Clone::clone)?
             {
-                member.toolbox = member.toolbox.in_worktree(top, dir)?;
+                member.toolbox = member.toolbox.in_worktree(checkout, None)?;
             }
             let past = if may_have_begun { self.file.child_history(id)? } else { Vec::new() };
             let is_fork = self.run.has_inherited(&past);

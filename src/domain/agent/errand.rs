@@ -62,7 +62,9 @@ impl Agent {
         match (msg, errand) {
             (Msg::Asked { asking: Asking { turn, .. }, .. }, Errand::Asking)
             | (Msg::Approved { turn, .. } | Msg::Denied { turn, .. }, Errand::Waiting)
-            | (Msg::Ran { turn, .. }, Errand::Running) => *turn == self.turn,
+            | (Msg::Ran { turn, .. } | Msg::CommandLost { turn }, Errand::Running) => {
+                *turn == self.turn
+            }
             _ => false,
         }
     }
@@ -83,6 +85,7 @@ impl Agent {
                 let note = said.split_once("They wrote").map_or("", |(_, note)| note);
                 self.fail(format!("it was denied{note}"))
             }
+            Msg::CommandLost { .. } => self.run_errand(),
             Msg::Ran { ran, .. } => self.on_ran(*ran),
             _ => Vec::new(),
         }

@@ -299,7 +299,7 @@ impl Agent {
                 return self
                     .on_permit(&result.call_id, Permit::Deny(result.text.plain().into_owned()));
             }
-            Msg::ToolFinished { .. } | Msg::Ran { .. } => {}
+            Msg::ToolFinished { .. } | Msg::Ran { .. } | Msg::CommandLost { .. } => {}
         }
         Vec::new()
     }

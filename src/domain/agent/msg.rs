@@ -120,6 +120,10 @@ pub enum Msg {
         turn: TurnId,
         ran: Box<Ran>,
     },
+    /// The machine that had a pipeline's command has gone.
+    CommandLost {
+        turn: TurnId,
+    },
     /// The answer was not acceptable, and `feedback` tells the model why.
     Rejected {
         turn: TurnId,
@@ -298,4 +302,11 @@ pub struct Ran {
     pub exit_code: Option<i32>,
     pub stdout: Text,
     pub stderr: String,
+}
+
+impl Ran {
+    pub fn not_at_all(why: impl std::fmt::Display) -> Self {
+        let trouble = Some(format!("could not be run ({why})"));
+        Self { trouble, exit_code: None, stdout: Text::new(""), stderr: String::new() }
+    }
 }

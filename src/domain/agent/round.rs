@@ -12,9 +12,6 @@ use crate::domain::ids::TurnId;
 use crate::domain::text::Text;
 use crate::domain::tooling::Effect;
 
-const UNKNOWN_OUTCOME: &str = "This call was interrupted, so its outcome is unknown: it may have \
-    run fully, in part or not at all. It was not run again. Check before you repeat it.";
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Round {
     turn: TurnId,
@@ -88,7 +85,7 @@ impl Round {
                     cmds.push(Cmd::Clear(call, effect));
                 }
                 Slot::Running if effect.changes_things() => {
-                    self.record(at, ToolResult::interrupted(&call, UNKNOWN_OUTCOME), cmds);
+                    self.record(at, ToolResult::unknown(&call), cmds);
                 }
                 Slot::Running => cmds.push(Cmd::RunTool { call, note: None, shown: None }),
                 Slot::Recording(result) => self.record(at, ToolResult::clone(result), cmds),

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use msg::{At, Cmd, Msg, Options, Origin};
+pub use msg::{At, Cmd, Msg, NatsUrl, Options, Origin};
 use scope::{Counts, Scope};
 use stalls::Stalls;
 

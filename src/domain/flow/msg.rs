@@ -1,5 +1,6 @@
 //! What the pipeline machine hears and what it asks for.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,29 @@ pub struct Options {
     pub is_queued: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
+    /// Where its workers are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nats: Option<NatsUrl>,
+}
+
+/// One or more servers, with commas between. It is shown and stored without any credentials.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct NatsUrl(pub String);
+
+impl fmt::Display for NatsUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A password may hold a comma, so nothing before the last `@` of a server is taken for one.
+        let mut parts = self.0.split("://");
+        let scheme = if self.0.contains("://") { parts.next() } else { None };
+        let hosts = parts.map(|part| part.rsplit('@').next().unwrap_or(part));
+        f.write_str(&scheme.into_iter().chain(hosts).collect::<Vec<_>>().join("://"))
+    }
+}
+
+impl Serialize for NatsUrl {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// A step in one pass through its group. Scope 0 is the pipeline's own; the others are numbered anew

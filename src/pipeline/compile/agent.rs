@@ -150,5 +150,7 @@ pub fn reuse_key(step: &StepPlan, system: Option<&str>, dir: &str) -> String {
     let checks = (!step.checks.is_empty()).then(|| Json::of(&(&step.checks, judges)));
     let request = Json::of(&(ladder, system, &step.schema, step.attempts));
     let reach = (!is_all_in_its_words(step)).then(|| Json::of(&(&step.tools, dir)));
-    Digest::of([Some(request), checks, reach].iter().flatten().map(Json::get)).to_hex()
+    // The same address can be another model on another machine.
+    let machine = step.wiring.runs_on.as_ref().map(Json::of);
+    Digest::of([Some(request), checks, reach, machine].iter().flatten().map(Json::get)).to_hex()
 }

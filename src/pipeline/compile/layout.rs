@@ -182,6 +182,7 @@ fn around(step: &mut StepSpec) -> StepSpec {
         save: step.save.take(),
         flatten: step.flatten.take(),
         worktree: step.worktree.take(),
+        runs_on: step.runs_on.take(),
         merge: !lands_its_own && take(&mut step.merge),
         ..StepSpec::default()
     }

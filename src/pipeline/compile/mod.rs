@@ -202,7 +202,7 @@ impl Compiled {
     }
 }
 
-fn empty_plan(settings: &Settings, dir: &Path, sample: Option<u64>) -> Plan {
+pub(crate) fn empty_plan(settings: &Settings, dir: &Path, sample: Option<u64>) -> Plan {
     Plan {
         version: env!("CARGO_PKG_VERSION").into(),
         command: Command::Ask,

@@ -5,6 +5,7 @@ use crate::domain::checks::Checks;
 use crate::domain::plan::{Command, SessionPlan, StepPlan};
 use crate::domain::session::Directive;
 use crate::domain::template::{Prompts, fields, refuse_unknown_names};
+use crate::domain::wiring::check_label;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -35,6 +36,9 @@ impl Compiled {
                 .push("the prompt does not use `item`, so every row is asked the same".into());
         }
         step.wiring.columns = fields(paths.iter().flatten(), "item");
+
+        step.wiring.runs_on = written.runs_on.as_ref().map(|label| label.to_lowercase());
+        step.wiring.runs_on.iter().try_for_each(|label| check_label(label))?;
 
         let is_routed = !has_rows && step.ladder.len() > 1;
         let session = self

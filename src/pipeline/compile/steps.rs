@@ -6,7 +6,7 @@ use crate::domain::checks::Check;
 use crate::domain::plan::{Plan, StepPlan};
 use crate::domain::shape::{Shape, schema_for};
 use crate::domain::template::lone_expression;
-use crate::domain::wiring::{Group, OwnCheckout, Rounds, Source, Wiring, Work};
+use crate::domain::wiring::{Group, OwnCheckout, Rounds, Source, Wiring, Work, check_label};
 use crate::error::{Error, Result, unknown};
 use crate::pipeline::{ForEach, OnError, Returns, Reuse, Step, StepSpec};
 use crate::rows::read_text;
@@ -153,7 +153,14 @@ pub fn plan(node: &Node, all: &[Node], notices: &mut Vec<String>) -> Result<Step
             Error::input("`merge` has no checkout to land").next("add `worktree: true` beside it")
         );
     }
+    let runs_on = around().find_map(|node| node.spec.runs_on.as_ref()).map(|it| it.to_lowercase());
+    runs_on.iter().try_for_each(|label| check_label(label))?;
+    if spec.runs_on.is_some() && checkouts > 0 && spec.worktree.is_none() {
+        return Err(Error::input("it has `runs_on` inside a worktree, which stays on one machine")
+            .next("move it to the group that has the `worktree`"));
+    }
     let wiring = Wiring {
+        runs_on,
         work,
         group: node.group,
         depth: node.depth,
@@ -205,6 +212,7 @@ fn as_agent(node: &Node) -> Result<Step> {
         attempts,
         max_turns,
         timeout: None,
+        runs_on: None,
     })
 }
 

@@ -20,6 +20,7 @@ pub use crate::domain::outside::Permit;
 use crate::domain::outside::{BackendSession, Briefing};
 use crate::domain::permissions::Permissions;
 use crate::domain::tooling::Effect;
+use crate::tools::Site;
 
 #[derive(Clone)]
 pub struct Turn {
@@ -31,6 +32,9 @@ pub struct Turn {
     /// Under a budget: the most that it may be told to spend in this turn.
     pub limit: Option<Usd>,
     pub host: Arc<dyn Host>,
+    /// Where its item's effects go, if not to this process.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only a cluster has sites"))]
+    pub site: Option<Arc<dyn Site>>,
 }
 
 /// The agent whose turn it is. What it is told goes into the journal.

@@ -20,7 +20,7 @@ pub fn open(slot: &Slot, project: &Parent, branch: Option<&str>) -> Result<(Chec
     }
     let item = Item::new(slot, record, &project.git)?;
     opening::point_at_git_dir(&item.git)?;
-    Ok((opening::working_directory(slot, &project.subfolder)?, !item.record.is_set_up))
+    Ok((opening::working_directory(&slot.top, &project.subfolder)?, !item.record.is_set_up))
 }
 
 /// The record of a checkout yet to be made, of the item's branch or else of HEAD.

@@ -315,3 +315,27 @@ fn a_session_that_a_crash_has_lost_is_told_of_the_calls_made() {
     let after = &stage.server.calls()[1];
     assert!(holds(after, "Do not repeat what is done") && holds(after, "tail -f /dev/null"));
 }
+
+#[test]
+#[cfg(feature = "cluster")]
+#[ignore = "needs Claude Code and nats-server"]
+fn on_a_worker_it_is_approved_from_here_and_its_work_lands() {
+    let (stage, nats) = (Stage::new(&ClaudeCode), crate::cluster::Nats::start());
+    runs(&stage, "echo $MACHINE >made");
+    let home = ClaudeCode.prepare(Project::bare(), &stage.server);
+    let home = home.with("MODEL_KEY", "the-workers-own").with("MACHINE", "far");
+    home.configure(&format!("[models.tested]\n{}", ClaudeCode.settings(&stage.server)));
+    let _worker = nats.worker(home, "");
+    let project = &stage.project;
+    project.write("p.yaml", "steps: {fix: {prompt: go, worktree: true, merge: true}}");
+    project.shell(crate::sandbox::COMMIT).exits(0);
+
+    let run = format!("run p.yaml --nats {} --budget 9", nats.url);
+    project.run(&run).exits(3).says("echo $MACHINE");
+    let id = project.latest_id();
+    project.run(&format!("approve {id}")).exits(0);
+    project.run(&format!("wait {id}")).exits(0).prints("Done.");
+    assert_eq!(project.read("made"), "far\n");
+    assert!(stage.server.calls().iter().all(|call| call.headers.contains("the-workers-own")));
+    project.replays();
+}

@@ -188,6 +188,13 @@ impl Running {
         panic!("it ended with no {kind} event");
     }
 
+    /// The next line of its standard error.
+    pub fn said(&mut self) -> String {
+        #[expect(clippy::unbuffered_bytes, reason = "what follows is for the next reader")]
+        let bytes = self.child().stderr.as_mut().unwrap().bytes().map(Result::unwrap);
+        String::from_utf8(bytes.take_while(|&byte| byte != b'\n').collect()).unwrap()
+    }
+
     pub fn signal(mut self, signal: Signal) -> Finished {
         self.send(signal);
         self.finish()

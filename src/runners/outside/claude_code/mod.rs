@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use self::command::Launcher;
+pub use self::spending::overshoot;
 use self::transcript::Transcript;
 use super::launch::Running;
 use super::shared::turn_of;
@@ -55,7 +56,7 @@ impl TurnRunner for Runner {
     }
 
     fn overshoot(&self, request: &TurnRequest) -> Option<Usd> {
-        spending::overshoot(&self.model, request)
+        overshoot(&self.model, request)
     }
 }
 

@@ -1,0 +1,10 @@
+//! The way from async code to work that blocks.
+
+use crate::error::{Error, Result};
+
+/// Does work whose size depends on the input, without holding up the caller's runtime.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::system)?
+}

@@ -1,0 +1,57 @@
+//! Where an agent's work with files and commands is done, when that is not in this process.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::conversation::ToolCall;
+use crate::domain::text::Json;
+use crate::workspace::Checkout;
+
+/// What a [`Toolbox`](super::Toolbox) can be asked, as data.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Tool {
+        call: ToolCall,
+        shown: Option<u64>,
+    },
+    Preview(ToolCall),
+    Check {
+        command: String,
+        answer: String,
+    },
+    Command {
+        script: String,
+        stdin: Option<String>,
+    },
+    /// Only makes a worktree ready.
+    SetUp,
+}
+
+/// Why a chore has no result.
+#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only a cluster has sites"))]
+pub enum Undone {
+    /// It is about the caller's files, which the site cannot see.
+    DoItHere,
+    /// It was not begun, or its work could not be brought back.
+    Failed(String),
+    /// Its machine has gone, so it may have been done fully, in part or not at all.
+    Lost,
+}
+
+pub trait Site: Any + Send + Sync {
+    /// Returns what the toolbox there has returned. Dropping the future stops the work.
+    fn perform(&self, chore: Chore) -> BoxFuture<'_, Result<Json, Undone>>;
+
+    /// One for an item and its children, who stay on one machine if they leave anything there.
+    fn for_item(&self) -> Arc<dyn Site>;
+
+    /// The same machine, with a copy of this worktree, in which `setup` is run first.
+    fn in_worktree(&self, checkout: Checkout, setup: Option<String>) -> Arc<dyn Site>;
+
+    /// Returns, with the reason, once chores wait that no machine is there to do.
+    fn stuck(&self) -> BoxFuture<'static, String>;
+}
