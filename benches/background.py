@@ -80,7 +80,8 @@ class Background(Bench):
             db.close()
             (runs / f"copy{number:06}.lock").touch()
         took, listed = self.run("ps")
-        print(f"| `ps` over {listed.count(chr(10)) - 1:,} runs, with no index yet | {took:.0f} ms |")
+        found = len(listed.splitlines()) - 1
+        print(f"| `ps` over {found:,} runs, with no index yet | {took:.0f} ms |")
         self.report("The same from then on", "ps")
         self.report("The same with `--json`", "ps", "--json")
         self.detach()

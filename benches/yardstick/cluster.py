@@ -24,7 +24,10 @@ def started(
     env = environment(folder, port)
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as it:
         try:
-            yield it, next(line for line in it.stderr or [] if ready in line).split(ready)[1].strip()
+            yield (
+                it,
+                next(line for line in it.stderr or [] if ready in line).split(ready)[1].strip(),
+            )
         finally:
             it.kill()
 
@@ -47,7 +50,9 @@ class Cluster:
 
     def time(self, repeat: int) -> tuple[float, float]:
         """The median wall time, and CPU time of the run's own process."""
-        trials = [measure(self.bench, self.arguments, self.folder, self.port) for _ in range(repeat)]
+        trials = [
+            measure(self.bench, self.arguments, self.folder, self.port) for _ in range(repeat)
+        ]
         if any(trial["status"] for trial in trials):
             sys.exit(f"a run failed; see {self.folder / 'log.txt'}")
         wall, cpu = (statistics.median(it[name] for it in trials) for name in ("wall_s", "cpu_s"))
@@ -68,8 +73,9 @@ def throughput(cluster: Cluster, repeat: int) -> None:
     cluster.add_worker(50)
     cluster.add_worker(50)
     wall, cpu = cluster.time(repeat)
-    print(f"| {cluster.rows:,} calls with no latency, on two workers | {cluster.rows / wall:,.0f}/s |")
-    print(f"| CPU of the run's own process | {1e6 * cpu / cluster.rows:.0f} µs a call |", flush=True)
+    rate, each = cluster.rows / wall, 1e6 * cpu / cluster.rows
+    print(f"| {cluster.rows:,} calls with no latency, on two workers | {rate:,.0f} a second |")
+    print(f"| CPU of the run's own process | {each:.0f} µs a call |", flush=True)
 
 
 def death(cluster: Cluster, _: int) -> None:

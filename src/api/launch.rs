@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustix::process::{Resource, getrlimit};
+
 use super::equip::Supplies;
 use super::{Callsheet, Run, blocking};
 use crate::actors::{Sitting, now};
@@ -157,20 +159,31 @@ impl Callsheet {
             permissions: self.settings.permissions,
             ..Options::default()
         });
+        let nats = wishes.nats.map(NatsUrl).or(earlier.nats).filter(|url| url.0 != "none");
         let save = wishes.output.or(earlier.save).zip(plan.steps.get(plan.last_step()));
         Ok(Options {
             budget: wishes.budget.or(earlier.budget),
-            concurrency: wishes.concurrency.unwrap_or(earlier.concurrency).max(1),
+            concurrency: self.within_file_limit(wishes.concurrency.unwrap_or(earlier.concurrency), nats.is_some()),
             permissions: wishes.permissions.unwrap_or(earlier.permissions),
             attended: wishes.attended,
             failover: wishes.failover || earlier.failover,
             stays_open: wishes.stays_open && plan.command == Command::Ask,
-            nats: wishes.nats.map(NatsUrl).or(earlier.nats).filter(|url| url.0 != "none"),
+            nats,
             notify: wishes.notify.or(earlier.notify),
             fresh: wishes.fresh || earlier.fresh,
             save: save.map(|(path, step)| rows::check_destination(&path, step)).transpose()?,
             ..Options::default()
         })
+    }
+
+    /// Each agent in flight holds a connection, unless a worker does, and some must be left over.
+    fn within_file_limit(&self, agents: usize, has_workers: bool) -> usize {
+        let limit = getrlimit(Resource::Nofile).current.filter(|_| !has_workers);
+        let most = limit.map_or(usize::MAX, |files| (files.saturating_sub(64) / 4 * 3) as usize).max(1);
+        if agents > most {
+            self.note(&format!("running {most} agents at once, since `ulimit -n` allows no more"));
+        }
+        agents.clamp(1, most)
     }
 
     /// `draft` is the run's file, if that is not in its place yet.

@@ -235,9 +235,12 @@ Example:
         #[arg(long)]
         dry_run: bool,
     },
-    /// Write a settings file to edit
-    #[command(after_help = "Example:\n  callsheet init")]
+    /// Write a settings file, or a pipeline, to edit
+    #[command(after_help = "Example:\n  callsheet init --pipeline first.yaml")]
     Init {
+        /// Write a starter pipeline here, instead of the settings
+        #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "pipeline.yaml")]
+        pipeline: Option<PathBuf>,
         /// Print it instead
         #[arg(long)]
         print: bool,

@@ -122,7 +122,7 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
         Command::Worker(flags) => {
             context.run(false, async |callsheet| worker::work(callsheet, flags).await)
         }
-        Command::Init { print } => upkeep::init(&home, print),
+        Command::Init { pipeline, print } => upkeep::init(&home, pipeline, print),
         Command::Doctor { model, json } => context
             .run(false, async |callsheet| upkeep::doctor(callsheet, &home, &model, json).await),
         Command::Completions { shell } => terminal::print(|out| {

@@ -3,14 +3,28 @@
 use std::fs::{DirBuilder, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use callsheet::{Callsheet, Error, Home, Result, Settings, Sweep};
 
 use super::terminal::{print_json, print_line, printable, tell};
 
-pub fn init(home: &Home, print: bool) -> Result<ExitCode> {
-    let (text, path) = (Settings::starter_file(), &home.config_file);
+pub fn init(home: &Home, pipeline: Option<PathBuf>, print: bool) -> Result<ExitCode> {
+    let (text, path, remedy, next) = match &pipeline {
+        Some(path) => (
+            include_str!("../../config/starter.yaml").into(),
+            path,
+            "name a file in a folder of yours",
+            format!("callsheet run {}", path.display()),
+        ),
+        None => (
+            Settings::starter_file(),
+            &home.config_file,
+            "set CALLSHEET_HOME to a folder of yours",
+            "set `model` in it, then run `callsheet doctor`".into(),
+        ),
+    };
     if print {
         return print_line(text.trim_end()).map(|()| ExitCode::SUCCESS);
     }
@@ -30,9 +44,9 @@ pub fn init(home: &Home, print: bool) -> Result<ExitCode> {
         }
         Err(error) => Err(Error::system(error)
             .at(path.display())
-            .next("set CALLSHEET_HOME to a folder of yours")),
+            .next(remedy)),
     }?;
-    tell(" next: set `model` in it, then run `callsheet doctor`");
+    tell(format_args!(" next: {next}"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -85,6 +85,10 @@ impl Store {
 
     /// The one id that begins with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<String> {
+        // All ids are of one length, and listing thousands takes longer than most commands.
+        if prefix.bytes().all(|byte| byte.is_ascii_alphanumeric()) && self.path(prefix).is_file() {
+            return Ok(prefix.to_owned());
+        }
         let mut ids = self.ids()?;
         ids.retain(|id| id.starts_with(prefix) && !prefix.is_empty());
         match ids.as_slice() {

@@ -131,3 +131,18 @@ fn the_pipeline_example_works() {
         .exits(0)
         .prints("facts: 3 of 3\nquiz: 1 of 1\nAn answer.");
 }
+
+#[test]
+fn every_commands_help_has_an_example() {
+    let project = Project::bare();
+    let help = project.run("--help").exits(0).out;
+    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|it| !it.is_empty());
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let names: Vec<_> = names.filter(|name| !["", "help"].contains(name)).collect();
+    assert!(names.len() > 15, "{help}");
+    for name in names {
+        let own = project.run(&format!("{name} --help")).exits(0).out;
+        let example = own.split_once("Example").map(|(_, example)| example);
+        assert!(example.is_some_and(|it| it.contains(&format!("callsheet {name}"))), "{own}");
+    }
+}

@@ -14,6 +14,7 @@ mod events;
 mod fetch;
 mod files;
 mod ladders;
+mod layout;
 mod library;
 #[cfg(feature = "local")]
 mod local;

@@ -119,3 +119,14 @@ fn json_holds_every_answer_however_many_and_a_closed_pipe_is_no_error() {
     );
     assert_eq!(project.shell("echo hi | callsheet map - -p '{{ item }}'").column("item"), ["hi"]);
 }
+
+#[test]
+fn a_low_limit_on_open_files_narrows_the_swarm_and_fails_no_call() {
+    let (server, gate) = Server::gated();
+    let project = Project::new(&server);
+    let run = project.rows(600).spawn(&format!("ulimit -n 256; callsheet {MAP} -j 600"));
+    server.wait_for(144);
+    gate.open();
+    assert_eq!(run.finish().exits(0).says("144 agents at once").column("output"), echoes(600));
+    assert_eq!(project.latest()["failed_calls"], 0);
+}

@@ -75,6 +75,16 @@ fn a_pipeline_of_format_2_opens_replays_and_goes_on() {
     assert!(!project.path("rounds").exists(), "finished commands were run again");
 }
 
+/// It has had two turns, one of them interrupted, and was cancelled with a message unread.
+#[test]
+fn a_conversation_of_format_2_opens_replays_and_goes_on() {
+    let server = Server::start(|call| Response::text(&call.said_by("user").join("|")));
+    let (project, stored) = (Project::new(&server), repository("tests/data/format-2-messages.db"));
+    project.run(&format!("replay {}", stored.display())).exits(0).prints("6bc0a2b60dd15ddb5310");
+    let id = adopt(&project, &stored, "http://127.0.0.1:18472", &server);
+    project.run(&format!("resume {id}")).exits(0).prints("one|slow\n\ninstead|last\n\nqueued");
+}
+
 #[test]
 fn a_memory_of_format_1_opens_whole() {
     let server = Server::start(|call| Response::text(&call.body["messages"].to_string()));
