@@ -153,7 +153,7 @@ impl RunnerActor {
             }
             Ok(pass)
         };
-        let pass =
+        let mut pass =
             run.closing.run_until_cancelled(Box::pin(admission)).await.ok_or_else(withdrawn)??;
         let (at, _) = (SystemTime::now(), attempt.first_sent.set(Instant::now()));
 
@@ -185,7 +185,18 @@ impl RunnerActor {
             run.feed.is_watched() || (attempt.relay.is_none() && !run.steps[0].job.is_batch());
         let deltas = (is_wanted && !is_aside).then_some(&show as _);
         *sent = true;
-        let result = backend.runner.execute(&attempt.request, deltas).await;
+        let result = loop {
+            match backend.runner.execute(&attempt.request, deltas).await {
+                // It was still waiting for a worker when the gate shut, or the run began to stop.
+                Err(fault) if fault.kind == FaultKind::Withdrawn && !fault.maybe_billed => {
+                    pass.recalled()
+                }
+                result => break result,
+            }
+            *sent = false;
+            let again = Box::pin(run.closing.run_until_cancelled(backend.gate.enter()));
+            (pass, *sent) = (again.await.ok_or_else(withdrawn)?, true);
+        };
         match &result {
             Ok(_) => pass.succeeded(),
             Err(fault) if fault.kind == FaultKind::Throttled => pass.throttled(fault.retry_after),

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, System};
-use futures_util::future::OptionFuture;
 use tokio::sync::{broadcast, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::engine::{EngineActor, EngineHandle, Mailbox, Start, inbox, mailbox};
 use super::flow::FlowEffects;
@@ -20,7 +20,7 @@ use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
 use super::{Backend, DELTA_BACKLOG, Equipment, Feed, Run, Steering, commits, now};
 use crate::control::Socket;
-use crate::domain::agent::{Lack, Metering, Opening};
+use crate::domain::agent::{Lack, Metering, Opening, Pause};
 use crate::domain::entry::{Ending, Fact};
 use crate::domain::flow::{Flow, Msg, Options};
 use crate::domain::ids::Seq;
@@ -47,6 +47,7 @@ pub struct Sitting {
     pub servers: McpServers,
     /// For a person's turn that needs dispatching.
     pub opening: Option<Arc<Opening>>,
+    pub closing: CancellationToken,
 }
 
 /// A sitting under way.
@@ -72,7 +73,7 @@ struct Stage {
 impl Sitting {
     /// `afterwards` is called once the run is free, and before anyone here is told of its end.
     pub fn begin(self, afterwards: impl FnOnce(&Report) + Send + 'static) -> Result<Live> {
-        let Self { owner, store, file, tally, options, steps, servers, opening } = self;
+        let Self { owner, store, file, tally, options, steps, servers, opening, closing } = self;
         let began_after = file.last_entry()?.last_seq();
         let resuming = began_after > 1;
         if resuming {
@@ -114,7 +115,7 @@ impl Sitting {
             saves: Default::default(),
             metering,
             budget,
-            closing: Default::default(),
+            closing,
             span: tracing::info_span!("run", id = %owner.id),
         });
 
@@ -187,11 +188,13 @@ impl Stage {
             for arbiter in &others {
                 arbiter.spawn(commits::relay(self.run.journal.committed()));
             }
-            let site = self.run.steps.iter().find_map(|step| step.toolbox.site.as_ref());
+            if let Some(site) = self.run.steps.iter().find_map(|step| step.toolbox.site.as_ref()) {
+                let (stuck, engine) = (site.stuck(), self.steering.engine.clone());
+                actix::spawn(async move {
+                    engine.send(Msg::Halted(Pause { lacks: Lack::Model, message: stuck.await })).await
+                });
+            }
             tokio::select! {
-                Some(why) = OptionFuture::from(site.map(|site| site.stuck())) => {
-                    Ok(Verdict { error: Some(why), lacks: Some(Lack::Model), ..Status::Paused.into() })
-                }
                 verdict = verdict => verdict.map_err(Error::system)?,
                 () = commits::relay(self.run.journal.committed()) => Err(Error::system("the journal has stopped")),
             }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use tokio_util::sync::CancellationToken;
+
 use super::placement::Placement;
 use super::{Callsheet, blocking};
 use crate::actors::{Backend, Equipment};
@@ -31,12 +33,15 @@ pub(super) struct Supplies {
     server_names: Vec<String>,
     /// By step, if the run has workers.
     placements: Vec<Option<Placement>>,
+    /// Once cancelled, no further call is sent.
+    pub closing: CancellationToken,
 }
 
 impl Callsheet {
     pub(super) async fn supplies(&self, plan: &Plan, options: &Options) -> Result<Supplies> {
         let wanted = self.servers_for(plan)?;
-        let placements = self.place(plan, options).await?;
+        let closing = CancellationToken::new();
+        let placements = self.place(plan, options, &closing).await?;
         let backends = self.backends(plan, options.budget, &placements).await?;
         if plan.steps.iter().any(runs_checks) && placements.is_empty() {
             let (home, rules) = (self.home.clone(), plan.sandbox.clone());
@@ -50,7 +55,7 @@ impl Callsheet {
         let server_names = wanted.keys().cloned().collect();
         let (servers, mut tools) = McpServers::start(wanted, &plan.dir, plan.tools.timeout).await?;
         tools.extend(self.tools.iter().cloned());
-        Ok(Supplies { backends, tools, servers, server_names, placements })
+        Ok(Supplies { backends, tools, servers, server_names, placements, closing })
     }
 
     /// The MCP servers that the plan needs. Fails on a name that is neither theirs nor a tool's.
@@ -135,10 +140,13 @@ impl Callsheet {
                     backends.push(backend.clone());
                     continue;
                 }
+                // Providers set their limits for each model apart.
+                let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
+                let gate = gates.of(&format!("{url} {}", model.id));
                 let build = async {
                     let pricing = pricing(model, budget)?;
                     Ok(match placement.filter(|_| model.api != Api::Custom) {
-                        Some(placement) => ((placement.runner)(model), pricing),
+                        Some(placement) => ((placement.runner)(model, gate.clone()), pricing),
                         None => (self.runner(model, plan.timeouts.idle).await?, pricing),
                     })
                 };
@@ -152,9 +160,6 @@ impl Callsheet {
                     Err(error) if !is_needed => (runners::unusable(error), None),
                     built => built?,
                 };
-                // Providers set their limits for each model apart.
-                let url = model.endpoint.as_ref().map_or("", |endpoint| &endpoint.base_url);
-                let gate = gates.of(&format!("{url} {}", model.id));
                 let backend = Arc::new(Backend { runner, gate, pricing, is_down: false.into() });
                 shared.extend(is_usable.then(|| ((model, machine), backend.clone())));
                 backends.push(backend);

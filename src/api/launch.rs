@@ -163,7 +163,10 @@ impl Callsheet {
         let save = wishes.output.or(earlier.save).zip(plan.steps.get(plan.last_step()));
         Ok(Options {
             budget: wishes.budget.or(earlier.budget),
-            concurrency: self.within_file_limit(wishes.concurrency.unwrap_or(earlier.concurrency), nats.is_some()),
+            concurrency: self.within_file_limit(
+                wishes.concurrency.unwrap_or(earlier.concurrency),
+                nats.is_some(),
+            ),
             permissions: wishes.permissions.unwrap_or(earlier.permissions),
             attended: wishes.attended,
             failover: wishes.failover || earlier.failover,
@@ -179,7 +182,8 @@ impl Callsheet {
     /// Each agent in flight holds a connection, unless a worker does, and some must be left over.
     fn within_file_limit(&self, agents: usize, has_workers: bool) -> usize {
         let limit = getrlimit(Resource::Nofile).current.filter(|_| !has_workers);
-        let most = limit.map_or(usize::MAX, |files| (files.saturating_sub(64) / 4 * 3) as usize).max(1);
+        let most =
+            limit.map_or(usize::MAX, |files| (files.saturating_sub(64) / 4 * 3) as usize).max(1);
         if agents > most {
             self.note(&format!("running {most} agents at once, since `ulimit -n` allows no more"));
         }
@@ -202,11 +206,13 @@ impl Callsheet {
             let (file, id, path) =
                 (RunFile::open(&owner.path)?, owner.id.clone(), owner.path.clone());
             let plan = file.plan.clone();
+            let closing = supplies.closing.clone();
             let (steps, servers) = supplies.equip(&plan, &home)?;
             let opening = opening(&plan, &store, &options, tally.forked_at.is_some())?;
             let (command, stored) = (options.notify.clone(), path.clone());
             let afterwards = move |report: &Report| this.notify(command, &stored, report);
-            let sitting = Sitting { owner, store, file, tally, options, steps, servers, opening };
+            let sitting =
+                Sitting { owner, store, file, tally, options, steps, servers, opening, closing };
             let live = sitting.begin(afterwards)?;
             Ok(Run::new(id, path, &plan, live))
         })

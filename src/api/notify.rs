@@ -1,9 +1,12 @@
 //! The user's own command, which hears whenever a run ends, pauses or waits.
 
 use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Callsheet;
 use crate::domain::report::Report;
@@ -31,11 +34,14 @@ fn tell(command: &str, file: &Path, report: &Report) -> Result<()> {
         input.rewind()?;
         let mut shell = Command::new("sh");
         shell.args(["-c", command]).current_dir(&report.dir).stdin(input).stdout(std::io::stderr());
-        let (mut child, began) = (shell.spawn()?, Instant::now());
+        let (mut child, began) = (shell.process_group(0).spawn()?, Instant::now());
         while child.try_wait()?.is_none() && began.elapsed() < TIME_LIMIT {
             std::thread::sleep(Duration::from_millis(5));
         }
-        child.kill().and_then(|()| child.wait())
+        if child.try_wait()?.is_none() {
+            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+        }
+        child.wait()
     };
     match run().map_err(Error::system)? {
         status if status.success() => Ok(()),

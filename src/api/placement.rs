@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::Callsheet;
 use crate::domain::flow::Options;
 use crate::domain::plan::{Model, Plan};
 use crate::error::Result;
+use crate::limits::Gate;
 use crate::runners::TurnRunner;
 use crate::tools::Site;
 
-type MakeRunner = dyn Fn(&Model) -> Arc<dyn TurnRunner> + Send + Sync;
+type MakeRunner = dyn Fn(&Model, Arc<Gate>) -> Arc<dyn TurnRunner> + Send + Sync;
 
 /// How one step reaches its workers.
 pub(super) struct Placement {
@@ -24,6 +27,7 @@ impl Callsheet {
         &self,
         plan: &Plan,
         options: &Options,
+        closing: &CancellationToken,
     ) -> Result<Vec<Option<Placement>>> {
         use crate::cluster::{Cluster, Remote};
         use crate::domain::plan::StepPlan;
@@ -34,13 +38,20 @@ impl Callsheet {
         let has_effects =
             |step: &&StepPlan| matches!(step.wiring.work, Work::Agent | Work::Command { .. });
         let labels = plan.steps.iter().filter(has_effects).map(label).filter(|it| it != HERE);
+        // A resume may be past the steps that need them, so it waits only if it comes to one.
+        let labels = labels.filter(|_| plan.options.is_none());
         let patience = self.settings.cluster.patience();
         let cluster =
             Arc::new(Cluster::join(url, labels.collect(), patience, &self.notifier).await?);
         let idle = plan.timeouts.idle;
-        let placement = |site: Remote| Placement {
-            site: Arc::new(site.clone()),
-            runner: Box::new(move |model| site.runner(model, idle)),
+        let placement = |site: Remote| {
+            let closing = closing.clone();
+            Placement {
+                site: Arc::new(site.clone()),
+                runner: Box::new(move |model, gate| {
+                    site.runner(model, idle, gate, closing.clone())
+                }),
+            }
         };
         let site = |step: &StepPlan| {
             let label = step.wiring.runs_on.as_deref();
@@ -55,6 +66,7 @@ impl Callsheet {
         &self,
         _: &Plan,
         options: &Options,
+        _: &CancellationToken,
     ) -> Result<Vec<Option<Placement>>> {
         let error = crate::Error::input("this build cannot use workers");
         match options.nats {

@@ -135,8 +135,9 @@ fn has_arrived(file: &RunFile, letter: &Letter, after: Seq) -> Result<bool> {
 }
 
 pub(super) fn too_many(run: &str) -> Error {
-    Error::input(format!("run {run} already holds {MOST_WAITING} such messages"))
-        .next("send this one later, or to one agent with --agent")
+    Error::input(format!("run {run} already holds {MOST_WAITING} such messages")).next(
+        "wait until its agent has answered; a swarm keeps all that it is told, so name one --agent",
+    )
 }
 
 pub(super) fn address(file: &RunFile, agent: Option<&str>, steer: Steer) -> Result<Letter> {
@@ -149,6 +150,10 @@ pub(super) fn address(file: &RunFile, agent: Option<&str>, steer: Steer) -> Resu
                 .next("put it in a file, and tell the agent to read that"));
         }
         _ => {}
+    }
+    if !file.plan.steps.iter().any(|step| step.wiring.work == Work::Agent) {
+        return Err(Error::input(format!("run {} has no agent to tell", file.id))
+            .next("a question is answered by `callsheet approve --note`"));
     }
     let to = match agent {
         Some(name) => Some(find_unfinished(file, name)?),

@@ -443,7 +443,7 @@ pub struct RunFlags {
 pub struct Message {
     /// An id or the start of one
     pub run: String,
-    /// What to tell it
+    /// What to tell it; - is standard input
     #[arg(allow_hyphen_values = true)]
     pub text: String,
     /// Break off its model call or tools, instead of waiting for them

@@ -153,7 +153,7 @@ pub fn awaited(report: &Report) -> String {
     match (report.status, report.lacks, &report.approvals[..]) {
         (Status::Queued, ..) => "its turn".into(),
         (Status::Paused, Some(Lack::Money), _) => "a larger budget".into(),
-        (Status::Paused, ..) => "a working model".into(),
+        (Status::Paused, ..) => "a model or a worker".into(),
         (Status::Waiting | Status::Running, _, [one]) => {
             format!("approval of {}", one_line(&one.tool, 30))
         }

@@ -160,7 +160,7 @@ pub fn tool_names(given: Vec<String>) -> Vec<String> {
     names.filter(|name| !name.is_empty() && name != "none").collect()
 }
 
-fn piped_input() -> Result<String> {
+pub fn piped_input() -> Result<String> {
     let (stdin, mut bytes) = (std::io::stdin(), Vec::new());
     if !stdin.is_terminal() {
         stdin

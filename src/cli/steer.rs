@@ -9,7 +9,7 @@ use callsheet::{Callsheet, Command, EventKind, Result, Status, Steer, Watch};
 use super::args::Message;
 use super::inspect::Log;
 use super::terminal::{Out, cannot_print, tell};
-use super::{background, describe, follow};
+use super::{background, describe, follow, start};
 
 /// Prints what `logs` would, and goes on printing until the run stops.
 pub async fn attach(
@@ -43,6 +43,7 @@ pub async fn send(
     config: Option<&Path>,
 ) -> Result<ExitCode> {
     let Message { run, text, now, agent } = message;
+    let text = if text == "-" { start::piped_input()? } else { text };
     let steer = if now { Steer::SayNow(text) } else { Steer::Say(text) };
     let sent = callsheet.steer(&run, agent.as_deref(), steer).await?;
     let run = &sent.run;

@@ -42,9 +42,7 @@ pub fn init(home: &Home, pipeline: Option<PathBuf>, print: bool) -> Result<ExitC
         Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => {
             print_line(format_args!("{} exists already, and is left as it is", path.display()))
         }
-        Err(error) => Err(Error::system(error)
-            .at(path.display())
-            .next(remedy)),
+        Err(error) => Err(Error::system(error).at(path.display()).next(remedy)),
     }?;
     tell(format_args!(" next: {next}"));
     Ok(ExitCode::SUCCESS)

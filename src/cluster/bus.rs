@@ -19,7 +19,7 @@ use crate::settings::variable;
 /// A job that a worker was given and has not claimed goes to another after this long.
 const CLAIM_WITHIN: Duration = Duration::from_secs(5);
 /// For what a killed process has left behind.
-const KEEP_FOR: Duration = Duration::from_hours(7 * 24);
+const KEEP_FOR: Duration = Duration::from_hours(2 * 24);
 const PARCEL_TIME: Duration = Duration::from_mins(2);
 pub const TRY_AGAIN: Duration = Duration::from_millis(250);
 
@@ -127,43 +127,49 @@ impl Bus {
         Ok(self.stream().await?.get_or_create_consumer(&name, config).await?)
     }
 
-    pub async fn withdraw_all(&self, sitting: &str) -> Tried<()> {
+    /// Removes what a sitting has left in the queues and in its bucket.
+    pub async fn clear_away(&self, sitting: &str) {
         let its_own = wire::subject(format_args!("queue.*.*.{sitting}"));
-        Ok(self.stream().await?.purge().filter(its_own).await.map(drop)?)
+        let purge = async { Tried::Ok(self.stream().await?.purge().filter(its_own).await?) };
+        let _ = tokio::join!(purge, self.jetstream.delete_object_store(bucket(sitting)));
     }
 
-    async fn store(&self) -> Tried<object_store::ObjectStore> {
-        let bucket = format!("callsheet-{PROTOCOL}");
+    /// Each sitting has its own, so that a failed upload's pieces go when it ends.
+    async fn store(&self, sitting: &str) -> Tried<object_store::ObjectStore> {
+        let bucket = bucket(sitting);
         if let Ok(store) = self.jetstream.get_object_store(&bucket).await {
             return Ok(store);
         }
-        let config = object_store::Config { bucket, max_age: KEEP_FOR, ..Default::default() };
+        let num_replicas = self.stream().await?.cached_info().config.num_replicas;
+        let config =
+            object_store::Config { bucket, max_age: KEEP_FOR, num_replicas, ..Default::default() };
         Ok(self.jetstream.create_object_store(config).await?)
     }
 
     /// `content` if a message can hold it, and else the name that it has been stored under.
-    pub async fn wrap(&self, content: Bytes) -> Result<Parcel> {
+    pub async fn wrap(&self, sitting: &str, content: Bytes) -> Result<Parcel> {
         if content.len() < self.client.max_payload() / 2 {
             return Ok(Parcel(content));
         }
         let name = new_name();
-        let put = async || Ok(self.store().await?.put(&*name, &mut &content[..]).await?);
+        let put = async || Ok(self.store(sitting).await?.put(&*name, &mut &content[..]).await?);
         self.persist("store", put).await.map(|_| Parcel(name.into()))
     }
 
-    pub async fn unwrap(&self, parcel: &Parcel) -> Result<Bytes> {
+    pub async fn unwrap(&self, sitting: &str, parcel: &Parcel) -> Result<Bytes> {
         let Some(name) = parcel.object() else { return Ok(parcel.0.clone()) };
         let get = async || {
             let mut content = Vec::new();
-            self.store().await?.get(name).await?.read_to_end(&mut content).await?;
+            let store = self.jetstream.get_object_store(bucket(sitting)).await?;
+            store.get(name).await?.read_to_end(&mut content).await?;
             Ok(content.into())
         };
         self.persist("fetch", get).await
     }
 
-    pub async fn discard(&self, parcel: Parcel) {
+    pub async fn discard(&self, sitting: &str, parcel: Parcel) {
         if let Some(name) = parcel.object()
-            && let Ok(store) = self.store().await
+            && let Ok(store) = self.jetstream.get_object_store(bucket(sitting)).await
         {
             let _ = store.delete(name).await;
         }
@@ -188,6 +194,10 @@ impl Bus {
         }
         Err(Error::system(format!("cannot {verb} a large message at {}: {why}", self.url)))
     }
+}
+
+fn bucket(sitting: &str) -> String {
+    format!("callsheet-{sitting}")
 }
 
 /// A frame, or the name of an object that holds one.

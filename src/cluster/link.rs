@@ -12,11 +12,10 @@ use futures_util::StreamExt;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::bus::{Bus, Parcel, TRY_AGAIN};
 use super::roster::Roster;
-use super::wire::{self, Answer, Dismissal, JobId, Queue, Report, frame, unframe};
+use super::wire::{self, Answer, Dismissal, JobId, Queue, Report, Ticket, frame, unframe};
 use super::{BEAT, Silence, beats, new_name};
 use crate::control::Delta;
 use crate::domain::flow::NatsUrl;
@@ -34,10 +33,8 @@ pub struct Cluster {
 
 pub(super) struct Link {
     pub bus: Bus,
-    sitting: String,
+    pub sitting: String,
     runtime: Handle,
-    /// Errands that the sitting waits a moment for as it ends.
-    tidying: TaskTracker,
     numbers: AtomicU64,
     open: DashMap<u64, Open>,
     roster: Mutex<Roster>,
@@ -49,7 +46,6 @@ pub(super) struct Link {
 struct Open {
     /// Dropping it tells the job that it is lost.
     tell: mpsc::UnboundedSender<Heard>,
-    is_seat: bool,
     /// The worker, and which delivery it was.
     claim: Option<(String, u64)>,
     silence: Silence,
@@ -101,7 +97,7 @@ impl Cluster {
         let cluster = Self { link: linked.await.map_err(Error::system)??, stop, thread };
 
         let (began, mut has_told) = (tokio::time::Instant::now(), false);
-        while let Some(lack) = labels.iter().find_map(|label| cluster.link.lack(label)) {
+        while let Some(lack) = labels.iter().find_map(|label| cluster.link.lack(label, &[])) {
             if began.elapsed() > patience {
                 return Err(Error::input(lack));
             }
@@ -132,9 +128,9 @@ impl Link {
             bus.client.subscribe(wire::reports_to(&sitting)).await.map_err(Error::system)?;
         let present = bus.client.subscribe(wire::PRESENT).await.map_err(Error::system)?;
         bus.client.publish(wire::ROLL_CALL, Default::default()).await.map_err(Error::system)?;
-        let (tidying, numbers, open, roster, stuck) = Default::default();
+        let (numbers, open, roster, stuck) = Default::default();
         let runtime = Handle::current();
-        let link = Self { bus, sitting, runtime, tidying, numbers, open, roster, patience, stuck };
+        let link = Self { bus, sitting, runtime, numbers, open, roster, patience, stuck };
         Ok((Arc::new(link), reports, present))
     }
 
@@ -202,8 +198,7 @@ impl Link {
 
     async fn leave(&self) {
         self.dismiss(None).await;
-        self.tidying.close();
-        let _ = tokio::join!(self.bus.withdraw_all(&self.sitting), self.tidying.wait());
+        self.bus.clear_away(&self.sitting).await;
         let _ = self.bus.client.flush().await;
     }
 
@@ -214,42 +209,37 @@ impl Link {
 
     pub fn discard(&self, parcel: Parcel) {
         if parcel.object().is_some() {
-            let bus = self.bus.clone();
-            self.tidying.spawn_on(async move { bus.discard(parcel).await }, &self.runtime);
+            let (bus, sitting) = (self.bus.clone(), self.sitting.clone());
+            self.runtime.spawn(async move { bus.discard(&sitting, parcel).await });
         }
     }
 
-    fn roster(&self) -> MutexGuard<'_, Roster> {
+    pub fn roster(&self) -> MutexGuard<'_, Roster> {
         self.roster.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn lack(&self, label: &str) -> Option<String> {
+    fn lack(&self, label: &str, not_for: &[String]) -> Option<String> {
         match self.bus.is_connected() {
-            true => self.roster().lack(label, &self.bus.url),
+            true => self.roster().lack(label, not_for, &self.bus.url),
             false => Some(format!("NATS at {} cannot be reached", self.bus.url)),
         }
     }
 
-    /// Whether any worker is at an effect, which ending the sitting now would throw away.
-    pub fn has_work_in_flight(&self) -> bool {
-        self.open.iter().any(|open| open.claim.is_some() && !open.is_seat)
-    }
-
-    pub fn new_job(self: &Arc<Self>, parcel: Parcel, is_seat: bool) -> Job {
+    pub fn new_job(self: &Arc<Self>, parcel: Parcel) -> Job {
         let (number, (tell, heard)) =
             (self.numbers.fetch_add(1, Relaxed), mpsc::unbounded_channel());
         let (claim, silence, notes, permits) = Default::default();
-        self.open.insert(number, Open { tell, is_seat, claim, silence, notes, permits });
+        self.open.insert(number, Open { tell, claim, silence, notes, permits });
         Job { link: self.clone(), number, parcel, heard, is_done: false }
     }
 }
 
 impl Job {
     /// Queues it, and returns the worker that claims it, or else why none does.
-    pub async fn offer(&mut self, queue: &Queue) -> Result<String, String> {
+    pub async fn offer(&mut self, queue: &Queue, not_for: &[String]) -> Result<String, String> {
         let link = &*self.link;
-        let message =
-            frame(&JobId { sitting: link.sitting.clone(), number: self.number }, &self.parcel.0);
+        let id = JobId { sitting: link.sitting.clone(), number: self.number };
+        let message = frame(&Ticket { id, not_for: not_for.to_vec() }, &self.parcel.0);
         let refusal = Mutex::new(None);
         let push = async {
             loop {
@@ -267,7 +257,7 @@ impl Job {
             loop {
                 beats.tick().await;
                 let lack = match queue {
-                    Queue::Effects(label) | Queue::Seats(label) => link.lack(label),
+                    Queue::Effects(label) | Queue::Seats(label) => link.lack(label, not_for),
                     Queue::Own(_) => None,
                 };
                 match lack.or_else(|| refusal.lock().ok()?.clone()) {

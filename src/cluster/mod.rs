@@ -8,6 +8,7 @@
 
 mod bus;
 mod link;
+mod mirror;
 mod roster;
 mod runner;
 mod site;

@@ -5,9 +5,11 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, pending};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
 use super::site::{Failure, Listeners, Remote};
 use super::wire::{Call, Task};
@@ -15,6 +17,7 @@ use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::money::Usd;
 use crate::domain::plan::Model;
 use crate::domain::text::Json;
+use crate::limits::Gate;
 use crate::notice::Notifier;
 use crate::runners::{self, Deltas, TurnRequest, TurnResult, TurnRunner};
 use crate::tools::Undone;
@@ -23,16 +26,26 @@ struct Runner {
     model: Arc<Model>,
     idle: Duration,
     site: Remote,
+    gate: Arc<Gate>,
+    closing: CancellationToken,
     /// For an outside agent, if workers cannot see the directory that it is to work in.
     here: OnceCell<Arc<dyn TurnRunner>>,
 }
 
 impl Remote {
-    pub fn runner(&self, model: &Model, idle: Duration) -> Arc<dyn TurnRunner> {
+    pub fn runner(
+        &self,
+        model: &Model,
+        idle: Duration,
+        gate: Arc<Gate>,
+        closing: CancellationToken,
+    ) -> Arc<dyn TurnRunner> {
         Arc::new(Runner {
             model: model.clone().into(),
             idle,
             site: self.clone(),
+            gate,
+            closing,
             here: OnceCell::new(),
         })
     }
@@ -45,7 +58,11 @@ impl TurnRunner for Runner {
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Fault>> {
         Box::pin(async {
-            read(self.site.order(Task::Ping(self.model.clone()), Listeners::default()).await)
+            read(
+                self.site
+                    .order(Task::Ping(self.model.clone()), Listeners::default(), pending())
+                    .await,
+            )
         })
     }
 
@@ -59,7 +76,8 @@ impl TurnRunner for Runner {
             let own = outside.and_then(|turn| (turn.site.as_deref()? as &dyn Any).downcast_ref());
             let listeners = Listeners { deltas, host: outside.map(|turn| &*turn.host) };
             let task = Task::Call(Arc::new(self.call(request, deltas.is_some())));
-            match own.unwrap_or(&self.site).order(task, listeners).await {
+            let recalled = self.closing.run_until_cancelled(self.gate.shuts()).map(drop);
+            match own.unwrap_or(&self.site).order(task, listeners, recalled).await {
                 Err(Failure::Undone(Undone::DoItHere)) => {
                     let silent: Notifier = Arc::new(|_| ());
                     let here = self
@@ -110,6 +128,9 @@ fn read<T: DeserializeOwned>(done: Result<Json, Failure>) -> Result<T, Fault> {
         Ok(result) => result.read().unwrap_or_else(|_| Err(lost())),
         Err(Failure::NoWorker(why) | Failure::Undone(Undone::Failed(why))) => {
             Err(Fault::new(FaultKind::Fatal, why))
+        }
+        Err(Failure::Recalled) => {
+            Err(Fault::new(FaultKind::Withdrawn, "no worker had begun the call"))
         }
         Err(Failure::Undone(Undone::Lost | Undone::DoItHere)) => Err(lost()),
     }

@@ -4,16 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture, pending};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
 use super::link::{Heard, Job};
-use super::wire::{News, Note, Order, Place, Queue, Task, frame, unframe};
-use crate::blocking::blocking;
+use super::mirror::Mirror;
+use super::wire::{News, Note, Order, PROOF_PREFIX, Place, Queue, Task, frame, unframe};
 use crate::domain::permissions::Permissions;
 use crate::domain::text::Json;
 use crate::domain::wiring::ANY_WORKER;
@@ -22,7 +24,7 @@ use crate::runners::Deltas;
 use crate::runners::outside::Host;
 use crate::tools::{Chore, Site, Undone};
 use crate::workspace::Checkout;
-use crate::workspace::mirror::{Original, State};
+use crate::workspace::mirror::State;
 
 #[derive(Clone)]
 pub struct Remote {
@@ -49,19 +51,11 @@ struct Seat {
     _job: AbortOnDropHandle<()>,
 }
 
-struct Mirror {
-    checkout: Checkout,
-    setup: Option<String>,
-    original: Option<Arc<Original>>,
-    /// Tells its copy from those of the item's other worktrees.
-    copy: u64,
-    /// The seat that has the copy, and a state that this is known to have been in.
-    known: Option<(u64, State)>,
-}
-
 pub(super) enum Failure {
     Undone(Undone),
     NoWorker(String),
+    /// It was taken back before any worker had begun it.
+    Recalled,
 }
 
 impl From<Error> for Failure {
@@ -96,63 +90,87 @@ impl Remote {
         self.step.label.as_deref().unwrap_or(ANY_WORKER).to_owned()
     }
 
-    /// Has a worker do `task`, once at most.
+    /// Has a worker do `task`, once at most, unless it is `recalled` before one begins.
     pub(super) async fn order(
         &self,
         task: Task,
         listeners: Listeners<'_>,
+        recalled: impl Future<Output = ()>,
     ) -> Result<Json, Failure> {
-        let (step, link) = (&*self.step, &self.step.cluster.link);
+        let (step, link, recalled) = (&*self.step, &self.step.cluster.link, recalled.shared());
         let has_a_session = listeners.host.is_some();
         let uses_files = has_a_session || matches!(task, Task::Chore(_));
         let mut mirror = match self.mirror.as_ref().filter(|_| uses_files) {
             Some(mirror) => Some(mirror.lock().await),
-            None if uses_files && step.is_unseen.load(Relaxed) => {
-                return Err(Failure::Undone(Undone::DoItHere));
-            }
             None => None,
         };
         let stays = uses_files && (has_a_session || mirror.is_some() || step.label.is_some());
+        let (mut not_for, mut proof) = (Vec::new(), None::<NamedTempFile>);
         loop {
-            let seat = if stays { Some(self.seat().await?) } else { None };
+            if uses_files && mirror.is_none() && step.is_unseen.load(Relaxed) {
+                self.seat.lock().await.take();
+                return Err(Failure::Undone(Undone::DoItHere));
+            }
+            let seat = tokio::select! {
+                seat = OptionFuture::from(stays.then(|| self.seat(&not_for))) => seat.transpose()?,
+                () = recalled.clone() => return Err(Failure::Recalled),
+            };
             let (place, pack) = match mirror.as_mut().zip(seat.as_ref()) {
                 Some((mirror, seat)) => mirror.export(&step.dir, seat.number).await?,
-                None if uses_files => (
-                    Place::Shared { dir: step.dir.clone(), or_its_own: step.label.is_some() },
-                    Vec::new(),
-                ),
-                None => (Place::Anywhere, Vec::new()),
+                None if !uses_files => (Place::Anywhere, Vec::new()),
+                None if step.label.is_some() => (Place::OwnDirectory, Vec::new()),
+                None => {
+                    let proof =
+                        proof.as_ref().and_then(|it| Some(it.path().file_name()?.to_str()?.into()));
+                    (Place::Shared { dir: step.dir.clone(), proof }, Vec::new())
+                }
             };
             let order = Order { task: task.clone(), place, permissions: step.permissions };
-            let parcel = link.bus.wrap(frame(&order, &pack)).await;
-            let mut job =
-                link.new_job(parcel.map_err(|error| Failure::NoWorker(error.to_string()))?, false);
-            let claimed = match &seat {
-                Some(seat) => {
-                    seat.lost.run_until_cancelled(job.offer(&Queue::Own(seat.worker.clone()))).await
-                }
-                None => Some(job.offer(&Queue::Effects(self.label())).await),
+            let mut job = link.new_job(link.bus.wrap(&link.sitting, frame(&order, &pack)).await?);
+            let queue = seat
+                .as_ref()
+                .map_or(Queue::Effects(self.label()), |it| Queue::Own(it.worker.clone()));
+            let claimed = tokio::select! {
+                claimed = job.offer(&queue, &not_for) => Some(claimed.map_err(Failure::NoWorker)?),
+                Some(()) = OptionFuture::from(seat.as_ref().map(|it| it.lost.cancelled())) => None,
+                () = recalled.clone() => None,
             };
-            // A job whose seat has gone before it began can go elsewhere.
-            if claimed.transpose().map_err(Failure::NoWorker)?.or_else(|| job.withdraw()).is_some()
-            {
-                let copy = match (mirror.as_deref_mut(), order.place) {
-                    (Some(mirror), Place::Worktree { seat, state, .. }) => {
-                        Some((mirror, seat, state))
+            let Some(worker) = claimed.or_else(|| job.withdraw()) else {
+                // If it is only its seat that has gone, it can go elsewhere.
+                recalled.peek().map_or(Ok(()), |()| Err(Failure::Recalled))?;
+                continue;
+            };
+            let copy = match (mirror.as_deref_mut(), order.place) {
+                (Some(mirror), Place::Worktree { seat, state, .. }) => Some((mirror, seat, state)),
+                _ => None,
+            };
+            match self.follow(job, copy, listeners).await? {
+                News::Done(result) => return Ok(result),
+                News::WantsProof => {
+                    proof =
+                        tempfile::Builder::new().prefix(PROOF_PREFIX).tempfile_in(&step.dir).ok();
+                    step.is_unseen.fetch_or(proof.is_none(), Relaxed);
+                }
+                News::CannotSeeTheDirectory => step.is_unseen.store(true, Relaxed),
+                News::Refused(why) => {
+                    not_for.push(worker);
+                    if !link.roster().has_one_besides(&not_for, &self.label()) {
+                        return Err(Failure::Undone(Undone::Failed(why)));
                     }
-                    _ => None,
-                };
-                return self.follow(job, copy, listeners).await;
+                }
+                News::Failed(why) => return Err(Failure::Undone(Undone::Failed(why))),
+                _ => return Err(Failure::Undone(Undone::Lost)),
             }
         }
     }
 
+    /// Returns the job's last news.
     async fn follow(
         &self,
         mut job: Job,
         mut copy: Option<(&mut Mirror, u64, State)>,
         Listeners { deltas, host }: Listeners<'_>,
-    ) -> Result<Json, Failure> {
+    ) -> Result<News, Failure> {
         let (link, mut questions) = (&self.step.cluster.link, FuturesUnordered::new());
         loop {
             let heard = tokio::select! {
@@ -172,42 +190,45 @@ impl Remote {
                 }
                 Heard::Claimed(_) => continue,
             };
-            let note = link.bus.unwrap(&parcel).await.ok().and_then(|bytes| unframe(&bytes));
+            let note = link
+                .bus
+                .unwrap(&link.sitting, &parcel)
+                .await
+                .ok()
+                .and_then(|bytes| unframe(&bytes));
             link.discard(parcel);
             let (Note { news, changes }, pack) = note.ok_or(Failure::Undone(Undone::Lost))?;
             if let Some(((mirror, _, state), after)) = copy.as_mut().zip(changes) {
                 mirror.import(std::mem::replace(state, after.clone()), after, pack).await?;
             }
             match (news, host) {
-                (News::Done(result), _) => {
-                    job.is_done = true;
-                    copy.map(|(mirror, seat, state)| mirror.known.replace((seat, state)));
-                    return Ok(result);
-                }
-                (News::Refused(why), _) => return Err(Failure::Undone(Undone::Failed(why))),
-                (News::CannotSeeTheDirectory, _) => {
-                    self.step.is_unseen.store(true, Relaxed);
-                    self.seat.lock().await.take();
-                    return Err(Failure::Undone(Undone::DoItHere));
-                }
                 (News::SessionIs(session), Some(host)) => host.session_is(session),
                 (News::ToolStarted(call), Some(host)) => host.tool_started(call),
                 (News::ToolFinished(result), Some(host)) => host.tool_finished(result),
                 (News::Asks { tool, effect, what }, Some(host)) => {
                     questions.push(async move { (count, host.permit(&tool, effect, what).await) });
                 }
-                (_, None) => {}
+                (last, _) => {
+                    job.is_done = true;
+                    if let (Some((mirror, seat, state)), News::Done(_)) = (copy, &last) {
+                        mirror.known = Some((seat, state));
+                    }
+                    return Ok(last);
+                }
             }
         }
     }
 
-    async fn seat(&self) -> Result<Arc<Seat>, Failure> {
+    async fn seat(&self, not_for: &[String]) -> Result<Arc<Seat>, Failure> {
         let mut seat = self.seat.lock().await;
-        if let Some(seat) = seat.as_ref().filter(|seat| !seat.lost.is_cancelled()) {
+        if let Some(seat) =
+            seat.as_ref().filter(|it| !it.lost.is_cancelled() && !not_for.contains(&it.worker))
+        {
             return Ok(seat.clone());
         }
-        let mut job = self.step.cluster.link.new_job(Default::default(), true);
-        let worker = job.offer(&Queue::Seats(self.label())).await.map_err(Failure::NoWorker)?;
+        let mut job = self.step.cluster.link.new_job(Default::default());
+        let worker =
+            job.offer(&Queue::Seats(self.label()), not_for).await.map_err(Failure::NoWorker)?;
         let (number, lost) = (job.number, CancellationToken::new());
         let alarm = lost.clone().drop_guard();
         // A task, because nothing else is sure to be looking when it is lost.
@@ -221,43 +242,19 @@ impl Remote {
     }
 }
 
-impl Mirror {
-    async fn export(&mut self, project: &std::path::Path, seat: u64) -> Result<(Place, Vec<u8>)> {
-        let known = self.known.clone().filter(|(at, _)| *at == seat).map(|(_, state)| state);
-        let setup = self.setup.clone().filter(|_| known.is_none());
-        let (open, project, top) =
-            (self.original.clone(), project.to_owned(), self.checkout.top.clone());
-        let ((state, pack), original) = blocking(move || {
-            let original = open.map_or_else(|| Original::open(&project, &top).map(Arc::new), Ok)?;
-            Ok((original.export(known.as_ref())?, original))
-        })
-        .await?;
-        self.original = Some(original);
-        let subfolder =
-            self.checkout.dir.strip_prefix(&self.checkout.top).map_err(Error::system)?.into();
-        Ok((Place::Worktree { seat, copy: self.copy, state, subfolder, setup }, pack))
-    }
-
-    async fn import(&self, before: State, after: State, pack: bytes::Bytes) -> Result<()> {
-        let original = self.original.clone();
-        let imported =
-            blocking(move || original.iter().try_for_each(|it| it.import(&before, &after, &pack)));
-        imported.await.map_err(|error| error.at("its changes could not be brought back"))
-    }
-}
-
 impl Site for Remote {
     fn perform(&self, chore: Chore) -> BoxFuture<'_, Result<Json, Undone>> {
         Box::pin(async move {
-            let link = &self.step.cluster.link;
-            loop {
-                match self.order(Task::Chore(chore.clone()), Listeners::default()).await {
-                    Ok(result) => return Ok(result),
-                    Err(Failure::Undone(undone)) => return Err(undone),
-                    Err(Failure::NoWorker(_)) if link.has_work_in_flight() => {}
-                    Err(Failure::NoWorker(why)) => drop(link.stuck.send_replace(Some(why))),
-                }
-            }
+            self.order(Task::Chore(chore), Listeners::default(), pending()).await.map_err(
+                |failure| match failure {
+                    Failure::Undone(undone) => undone,
+                    Failure::Recalled => Undone::Lost,
+                    Failure::NoWorker(why) => {
+                        self.step.cluster.link.stuck.send_replace(Some(why.clone()));
+                        Undone::Failed(why)
+                    }
+                },
+            )
         })
     }
 
@@ -266,8 +263,7 @@ impl Site for Remote {
     }
 
     fn in_worktree(&self, checkout: Checkout, setup: Option<String>) -> Arc<dyn Site> {
-        let mirror =
-            Mirror { checkout, setup, original: None, copy: fastrand::u64(..), known: None };
+        let mirror = Mirror::new(checkout, setup);
         Arc::new(Self { mirror: Some(Arc::new(mirror.into())), ..self.clone() })
     }
 

@@ -23,6 +23,7 @@ use crate::tools::Chore;
 use crate::workspace::mirror::State;
 
 pub const PROTOCOL: u32 = 1;
+pub const PROOF_PREFIX: &str = ".callsheet-proof-";
 
 /// Workers say here that they are there: every beat, and whenever a run calls the roll.
 pub const PRESENT: &str = "callsheet.present";
@@ -71,6 +72,13 @@ impl Queue {
 }
 
 /// Heads a message in a queue. Its parcel is an [`Order`], unless it is a seat.
+#[derive(Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: JobId,
+    /// Workers that have refused it, and now leave it to others.
+    pub not_for: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub sitting: String,
@@ -147,10 +155,12 @@ pub enum Task {
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     Anywhere,
-    /// The run's directory, if the worker sees that within its own.
+    OwnDirectory,
+    /// The run's directory. The same path may be another folder on the worker, so it shows once that
+    /// it is not, by removing the file `proof` that the run has put there.
     Shared {
         dir: PathBuf,
-        or_its_own: bool,
+        proof: Option<String>,
     },
     Worktree {
         seat: u64,
@@ -158,6 +168,8 @@ pub enum Place {
         state: State,
         subfolder: PathBuf,
         setup: Option<String>,
+        /// Patterns that git ignores beside the run, and that no tracked file lists.
+        ignored: String,
     },
 }
 
@@ -198,8 +210,10 @@ pub enum News {
         what: String,
     },
     Done(Json),
-    /// The worker's settings forbid it, or it could not be made ready.
+    /// The worker's settings forbid it, or lack something, so it has not begun.
     Refused(String),
+    Failed(String),
+    WantsProof,
     CannotSeeTheDirectory,
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::turnstile::{Turn, Turnstile};
@@ -25,7 +26,7 @@ impl Gates {
     }
 }
 
-pub struct Gate(Turnstile<Window>);
+pub struct Gate(Turnstile<Window>, Notify);
 
 /// A place at the endpoint, given back on drop.
 pub struct Pass<'a> {
@@ -52,7 +53,7 @@ struct Window {
 
 impl Gate {
     fn new() -> Self {
-        Self(Turnstile::new(Window::new()))
+        Self(Turnstile::new(Window::new()), Notify::new())
     }
 
     pub async fn enter(&self) -> Pass<'_> {
@@ -67,6 +68,12 @@ impl Gate {
             }
         };
         self.0.pass(look).await
+    }
+
+    /// Returns when it is next shut, which concerns calls that have passed it and wait in a queue.
+    #[cfg(feature = "cluster")]
+    pub async fn shuts(&self) {
+        self.1.notified().await;
     }
 
     /// Whether any reply has arrived since `then`.
@@ -87,6 +94,13 @@ impl Pass<'_> {
 
     pub fn throttled(self, wait: Option<Duration>) {
         self.gate.0.state().throttled(wait.unwrap_or(PAUSE_IF_NOT_TOLD), Instant::now());
+        self.gate.1.notify_waiters();
+    }
+
+    /// Its call was never sent, so it is none of those that the server has accepted.
+    pub fn recalled(self) {
+        let mut window = self.gate.0.state();
+        window.limit = window.limit.min(window.in_flight - 1).max(1);
     }
 }
 

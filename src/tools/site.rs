@@ -52,6 +52,6 @@ pub trait Site: Any + Send + Sync {
     /// The same machine, with a copy of this worktree, in which `setup` is run first.
     fn in_worktree(&self, checkout: Checkout, setup: Option<String>) -> Arc<dyn Site>;
 
-    /// Returns, with the reason, once chores wait that no machine is there to do.
+    /// Returns, with the reason, once a chore has failed for want of a machine.
     fn stuck(&self) -> BoxFuture<'static, String>;
 }

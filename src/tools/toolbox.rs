@@ -18,6 +18,8 @@ use crate::error::{Error, Result};
 use crate::process::run_script;
 use crate::workspace::Checkout;
 
+/// A chore may be what kills its workers.
+const MOST_LOSSES: usize = 4;
 const CRASHED: &str = "The tool crashed.";
 
 pub fn built_in() -> Vec<ReadyTool> {
@@ -93,14 +95,14 @@ impl Toolbox {
     }
 
     /// What the site makes of a chore, or `None` if it is to be done here. One that `may_repeat` is
-    /// never lost.
+    /// tried again if it is lost, and any other is then `Ok(None)`.
     async fn elsewhere<T: DeserializeOwned>(
         &self,
         chore: impl Fn() -> Chore,
         may_repeat: bool,
     ) -> Option<Result<Option<T>, String>> {
         let site = self.site.as_ref()?;
-        loop {
+        for _ in 0..MOST_LOSSES {
             return Some(match site.perform(chore()).await {
                 Ok(done) => done.read().map(Some).map_err(|error| error.to_string()),
                 Err(Undone::DoItHere) => return None,
@@ -109,6 +111,7 @@ impl Toolbox {
                 Err(Undone::Lost) => Ok(None),
             });
         }
+        Some(Err(format!("it was lost with its worker {MOST_LOSSES} times")))
     }
 
     pub async fn set_up(&self, setup: Option<&str>) -> Result<()> {

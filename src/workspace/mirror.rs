@@ -23,6 +23,8 @@ pub struct State {
 
 pub struct Original {
     git: Git,
+    /// The patterns of the user's own ignore file, and of the repository's.
+    pub ignored: String,
 }
 
 impl Original {
@@ -30,7 +32,16 @@ impl Original {
     pub fn open(project: &Path, top: &Path) -> Result<Self> {
         let common = Git::discover(project)?.common;
         let git_dir = registry::find(&common, top)?.ok_or_else(|| leads_outside(top))?;
-        Git::new(top, &git_dir, &common).map(|git| Self { git })
+        let git = Git::new(top, &git_dir, &common)?;
+        let variable = |name| std::env::var_os(name).map(PathBuf::from);
+        let usual = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let named =
+            git.answer(&["config", "--path", "--get", "core.excludesFile"])?.map(PathBuf::from);
+        let files =
+            [named.or(usual.map(|it| it.join("git/ignore"))), Some(common.join("info/exclude"))];
+        let ignored =
+            files.into_iter().filter_map(|file| Some(fs::read_to_string(file?).ok()? + "\n"));
+        Ok(Self { ignored: ignored.collect(), git })
     }
 
     /// How it stands, and the objects that a copy which has been at `known` lacks.
@@ -67,13 +78,17 @@ pub struct Copy {
 
 impl Copy {
     /// In `folder`, which must be empty or missing. `like` tells what kind of hash it uses.
-    pub fn create(folder: &Path, like: &State) -> Result<Self> {
+    pub fn create(folder: &Path, like: &State, ignored: &str) -> Result<Self> {
         disk::create_private_folder(&folder.join("files"))?;
         let folder = folder.canonicalize().map_err(cannot("find", folder))?;
         let git_dir = folder.join("git");
         let git = Git::new(&folder.join("files"), &git_dir, &git_dir)?;
         let hash = if like.head.len() > 40 { "sha256" } else { "sha1" };
         git.line(&["init", "--quiet", "--template=", "--object-format", hash])?;
+        // In place of this machine's own, so that both sides agree on what is work.
+        let patterns = git_dir.join("ignore");
+        fs::write(&patterns, ignored).map_err(cannot("write", &patterns))?;
+        git.run(&["config".as_ref(), "core.excludesFile".as_ref(), patterns.as_os_str()], b"")?;
         opening::point_at_git_dir(&git)?;
         Ok(Self { files: git.with_index(git_dir.join("callsheet-mirror")), git, state: None })
     }

@@ -152,8 +152,9 @@ fn cancel_lets_a_swarms_calls_finish_unless_it_is_now() {
     let id = project.latest_id();
     let cancel = project.start(&format!("cancel {id}"));
     // The request makes no event when it arrives, but it is journaled.
-    project
-        .shell(&format!(r#"until grep -qs '"flow":"cancelled"' ~/runs/{id}.db-wal; do :; done"#));
+    project.shell(&format!(
+        r#"until grep -qs '"flow":"cancelled"' ~/runs/{id}.db-wal; do sleep 0.02; done"#
+    ));
     gate.open();
     cancel.finish().exits(0).says("2 of 9");
     run.finish().exits(130);

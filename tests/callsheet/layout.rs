@@ -39,7 +39,10 @@ fn code_in(folder: &Path) -> Vec<(PathBuf, String)> {
     for path in repository("src").join(folder).read_dir().unwrap().map(|it| it.unwrap().path()) {
         if path.is_dir() {
             code.extend(code_in(&path));
-        } else if !["tests.rs", "simulation.rs"].iter().any(|end| path.to_string_lossy().ends_with(end)) {
+        } else if !["tests.rs", "simulation.rs"]
+            .iter()
+            .any(|end| path.to_string_lossy().ends_with(end))
+        {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
             let lines = lines.filter(|line| !line.trim_start().starts_with("//"));

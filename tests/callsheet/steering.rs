@@ -260,3 +260,28 @@ fn an_interrupted_turn_stops_its_children_and_can_be_followed_by_another() {
     assert_eq!(server.count(), 4);
     project.replays();
 }
+
+#[test]
+fn a_message_sent_during_a_check_is_read_before_the_work_lands() {
+    let Some(crate::sandbox::Bench { server, project }) = crate::sandbox::Bench::sandboxed() else {
+        return;
+    };
+    server.rescript(|call| Response::text(&call.said_by("user").join("|")));
+    let check = "test -e once || { touch once begun; until test -e go; do sleep 0.02; done; }";
+    project.write(
+        "p.yaml",
+        format!(
+            "steps: {{fix: {{prompt: go, worktree: true, merge: true, check: {{run: '{check}'}}}}}}"
+        ),
+    );
+    project.write(".gitignore", "once\nbegun\ngo\n").shell(crate::sandbox::COMMIT).exits(0);
+    let mut run = project.start("run p.yaml --events");
+    run.event("turn_done");
+    let begun = project
+        .shell("until find $CALLSHEET_HOME/worktrees -name begun | grep .; do sleep 0.02; done")
+        .out;
+    project.shell(&format!("echo wait | callsheet send {} -", project.latest_id())).exits(0);
+    assert_eq!(run.event("message")["text"], "wait\n");
+    std::fs::write(begun.trim_end().replace("begun", "go"), "").unwrap();
+    assert_eq!(run.event("result")["output"], "go|wait\n");
+}

@@ -22,11 +22,11 @@ pub struct Bounds {
 }
 
 fn refusal(what: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
-    Error::input(format!("the worker refuses {what}; {remedy}"))
+    Error::input(format!("it refuses {what}; {remedy}"))
 }
 
 impl Bounds {
-    /// The run's directory if it lies within the worker's, as on a shared file system.
+    /// The folder at that path, if it lies within the worker's own.
     pub(super) fn find(&self, dir: &Path) -> Option<PathBuf> {
         dir.canonicalize().ok().filter(|dir| dir.starts_with(&self.plan.dir))
     }
@@ -36,7 +36,7 @@ impl Bounds {
             true => Ok(()),
             false => Err(refusal(
                 what,
-                "start it with --allow-commands, or give the step `runs_on: here`",
+                "start it with --allow-commands, or give the step, or the group that has its worktree, `runs_on: here`",
             )),
         }
     }
@@ -82,8 +82,10 @@ impl Bounds {
     pub(super) fn admit(&self, asked: &Model) -> Result<Model> {
         let (name, own) = (&asked.name, self.settings.known_models());
         let remedy = "add it to the worker's settings, under [models]";
-        let mut own = own.into_iter().filter(|own| own.endpoint.is_some() || own.api == asked.api);
-        if let Some(endpoint) = &asked.endpoint {
+        let mut own = own.into_iter();
+        let is_http =
+            matches!(asked.api, Api::Openai | Api::Ollama | Api::Responses | Api::Anthropic);
+        if let Some(endpoint) = asked.endpoint.as_ref().filter(|_| is_http) {
             let mut there: Vec<_> =
                 own.filter_map(|it| Some((it.name != *name, it.endpoint?))).collect();
             there.retain(|(_, own)| own.base_url == endpoint.base_url);
@@ -105,7 +107,8 @@ impl Bounds {
                 .map_err(|error| error.at("an outside agent brings its own tools"))?;
         }
         match own.any(|own| {
-            own.program == asked.program && (asked.api != Api::Local || own.id == asked.id)
+            (own.api, &own.program) == (asked.api, &asked.program)
+                && (asked.api != Api::Local || own.id == asked.id)
         }) {
             true => Ok(asked.clone()),
             false => Err(refusal(

@@ -1,35 +1,34 @@
 //! Carries out one order, with the runners and the toolbox that a local run uses.
 
+use std::ffi::CStr;
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use futures_util::FutureExt;
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::Value;
-use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard, RwLock, mpsc};
+use tokio::sync::{Mutex, OnceCell, RwLock, mpsc};
 
 use super::Bounds;
 use super::held::Held;
 use super::host::{Outgoing, Relay};
+use super::reports::{forward, show};
 use crate::blocking::blocking;
-use crate::cluster::BEAT;
 use crate::cluster::bus::Parcel;
 use crate::cluster::wire::{
-    self, Call, JobId, News, Note, Order, Place, Report, Task, frame, unframe,
+    Call, JobId, News, Note, Order, PROOF_PREFIX, Place, Report, Task, frame, unframe,
 };
-use crate::control::Delta;
-use crate::domain::event::EventKind;
-use crate::domain::outside::Permit;
+use crate::domain::ids::Digest;
 use crate::domain::permissions::Permissions;
 use crate::domain::plan::Model;
 use crate::domain::shape::Shape;
 use crate::domain::text::Json;
-use crate::error::{Error, Result};
-use crate::notice::Notifier;
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Notifier};
 use crate::runners::{self, TurnRequest, TurnRunner, outside};
 use crate::tools::{Chore, Toolbox};
 use crate::workspace::mirror::{Copy, Folder};
@@ -42,6 +41,11 @@ type Outbox = mpsc::UnboundedSender<Outgoing>;
 pub(super) struct Workshop {
     bounds: Arc<Bounds>,
     notifier: Notifier,
+    /// The worker and its host, for errors.
+    whereabouts: String,
+    last_complaint: AtomicU64,
+    /// Sittings whose directory has proved to be the one here.
+    shares_with: DashSet<String>,
     folder: Folder,
     seats: DashMap<JobId, Weak<Seat>>,
     runners: DashMap<String, Arc<OnceCell<Arc<dyn TurnRunner>>>>,
@@ -66,8 +70,19 @@ struct Bench {
 impl Workshop {
     pub fn open(worker: &str, bounds: Bounds, notifier: Notifier) -> Result<Self> {
         let folder = Folder::claim(&bounds.home.data.join("worktrees").join("workers"), worker)?;
-        let (seats, runners, shapes) = Default::default();
-        Ok(Self { bounds: bounds.into(), notifier, folder, seats, runners, shapes })
+        let (seats, runners, shapes, last_complaint, shares_with) = Default::default();
+        let whereabouts = format!("worker {worker} at {}", host_name());
+        Ok(Self {
+            bounds: bounds.into(),
+            notifier,
+            whereabouts,
+            last_complaint,
+            shares_with,
+            folder,
+            seats,
+            runners,
+            shapes,
+        })
     }
 
     /// The order that needs a seat may come before the answer to that seat's own claim.
@@ -82,47 +97,61 @@ impl Workshop {
         })
     }
 
-    /// If it cannot tell the run how the order ended, the run finds the job lost.
+    /// If it cannot even read the order, the run finds the job lost.
     pub async fn carry_out(&self, held: &Held, parcel: &Parcel) {
-        let order = held.bus().unwrap(parcel).await.ok().and_then(|bytes| unframe::<Order>(&bytes));
-        let Some((Order { task, place, permissions }, pack)) = order else { return };
+        let order = held.bus().unwrap(&held.id.sitting, parcel).await.ok();
+        let Some((Order { task, place, permissions }, pack)) = order.as_ref().and_then(unframe)
+        else {
+            return;
+        };
         let (outbox, news) = mpsc::unbounded_channel();
         let bench = self.bench(&held.id, place, pack).await;
-        let (copy, bench) = (bench.as_ref().ok().and_then(|it| it.as_ref()?.copy.clone()), &bench);
+        let copy = bench.as_ref().ok().and_then(|it| it.as_ref().ok()?.copy.clone());
         let work = async move {
             let last = match bench {
-                Ok(Some(bench)) => {
+                Ok(Ok(bench)) => {
                     let doing =
-                        AssertUnwindSafe(self.perform(held, task, bench, permissions, &outbox));
-                    let done = doing
-                        .catch_unwind()
-                        .await
-                        .unwrap_or(Err(Error::system("it crashed on the worker")));
-                    done.map_or_else(|error| News::Refused(error.to_string()), News::Done)
+                        AssertUnwindSafe(self.perform(held, task, &bench, permissions, &outbox));
+                    let done =
+                        doing.catch_unwind().await.unwrap_or(Err(Error::system("it crashed")));
+                    (done.map_or_else(|error| self.complain(&error), News::Done), Some(bench))
                 }
-                Ok(None) => News::CannotSeeTheDirectory,
-                Err(error) => News::Refused(error.to_string()),
+                Ok(Err(instead)) => (instead, None),
+                Err(error) => (self.complain(&error), None),
             };
-            let _ = outbox.send((last, None));
+            let _ = outbox.send((last.0, None));
+            // Its seat stays in use until the run has the changes.
+            Ok(last.1)
         };
-        let both = async { tokio::try_join!(work.map(Ok), forward(held, news, copy)) };
-        if let Err(error) = both.await {
-            (self.notifier)(crate::notice::Notice::Note(&format!("a job was given up: {error}")));
+        if let Err(error) = tokio::try_join!(work, forward(held, news, copy)) {
+            let note = frame(&Note { news: self.complain(&error), changes: None }, &[]);
+            held.insist(&Report::Note { job: held.id.number, count: u64::MAX }, &note).await;
         }
     }
 
-    /// `None` if the order is about a directory that is not here.
-    async fn bench(&self, id: &JobId, place: Place, pack: Bytes) -> Result<Option<Bench>> {
+    /// Says so here too, though not for each of a thousand rows.
+    fn complain(&self, error: &Error) -> News {
+        let why = format!("on {}: {error}", self.whereabouts);
+        let digest = Digest::of([&*why]).to_u64();
+        if self.last_complaint.swap(digest, Relaxed) != digest {
+            (self.notifier)(Notice::Note(&error.to_string()));
+        }
+        if error.kind() == ErrorKind::Input { News::Refused(why) } else { News::Failed(why) }
+    }
+
+    /// Or what to tell the run instead, of a directory that is not known to be here.
+    async fn bench(&self, id: &JobId, place: Place, pack: Bytes) -> Result<Result<Bench, News>> {
         let tools = &self.bounds.toolbox;
-        let (seat, number, state, subfolder, setup) = match place {
-            Place::Anywhere => return Ok(Some(Bench::default())),
-            Place::Shared { dir, or_its_own } => {
-                let toolbox = self.bounds.find(&dir).map(|dir| tools.in_dir(&dir)).transpose()?;
-                let toolbox = toolbox.or_else(|| or_its_own.then(|| tools.clone()));
-                return Ok(toolbox.map(|it| Bench { toolbox: Some(it), ..Bench::default() }));
-            }
-            Place::Worktree { seat, copy, state, subfolder, setup } => {
-                (seat, copy, state, subfolder, setup)
+        let with = |toolbox| Ok(Ok(Bench { toolbox, ..Bench::default() }));
+        let (seat, number, state, subfolder, setup, ignored) = match place {
+            Place::Anywhere => return with(None),
+            Place::OwnDirectory => return with(Some(tools.clone())),
+            Place::Shared { dir, proof } => match self.find_shared(&id.sitting, &dir, proof) {
+                Ok(dir) => return with(Some(tools.in_dir(&dir)?)),
+                Err(instead) => return Ok(Err(instead)),
+            },
+            Place::Worktree { seat, copy, state, subfolder, setup, ignored } => {
+                (seat, copy, state, subfolder, setup, ignored)
             }
         };
         setup.iter().try_for_each(|_| self.bounds.allow_command("`setup`"))?;
@@ -134,13 +163,33 @@ impl Workshop {
         let (mut own, keep) = (copy.clone().lock_owned().await, seat.clone());
         let checkout = blocking(move || {
             let _folder_stays = keep;
-            let copy = own.take().map_or_else(|| Copy::create(&folder, &state), Ok)?;
+            let copy = own.take().map_or_else(|| Copy::create(&folder, &state, &ignored), Ok)?;
             own.insert(copy).move_to(&state, &pack, &subfolder)
         })
         .await?;
         let toolbox = tools.in_worktree(&checkout, setup.clone())?;
-        toolbox.set_up(setup.as_deref()).await?;
-        Ok(Some(Bench { toolbox: Some(toolbox), copy: Some(copy), _seat: Some((seat, in_use)) }))
+        toolbox.set_up(setup.as_deref()).await.map_err(Error::system)?;
+        Ok(Ok(Bench { toolbox: Some(toolbox), copy: Some(copy), _seat: Some((seat, in_use)) }))
+    }
+
+    fn find_shared(
+        &self,
+        sitting: &str,
+        dir: &Path,
+        proof: Option<String>,
+    ) -> Result<PathBuf, News> {
+        let dir = self.bounds.find(dir).ok_or(News::CannotSeeTheDirectory)?;
+        let proof = proof.filter(|name| name.starts_with(PROOF_PREFIX) && !name.contains('/'));
+        match proof.map(|name| std::fs::remove_file(dir.join(name))) {
+            Some(Ok(())) => {
+                (self.shares_with.len() > MOST_CACHED).then(|| self.shares_with.clear());
+                self.shares_with.insert(sitting.to_owned());
+            }
+            Some(Err(_)) => return Err(News::CannotSeeTheDirectory),
+            None if self.shares_with.contains(sitting) => {}
+            None => return Err(News::WantsProof),
+        }
+        Ok(dir)
     }
 
     async fn perform(
@@ -227,10 +276,7 @@ impl Workshop {
         (self.runners.len() > MOST_CACHED).then(|| self.runners.clear());
         let cell =
             self.runners.entry(Json::of(&(model, idle)).get().to_owned()).or_default().clone();
-        let build = async || {
-            let built = runners::build(&self.bounds.admit(model)?, idle, &self.notifier).await;
-            built.map_err(|error| error.at("on the worker"))
-        };
+        let build = async || runners::build(&self.bounds.admit(model)?, idle, &self.notifier).await;
         cell.get_or_try_init(build).await.cloned()
     }
 }
@@ -249,61 +295,9 @@ impl Drop for Seat {
     }
 }
 
-/// A delta that finds the connection busy is dropped, as for any slow viewer.
-fn show(held: &Held, event: EventKind) {
-    if let Some(delta) = Delta::of(event) {
-        let message = frame(&Report::Delta { job: held.id.number, delta }, &[]);
-        held.bus().client.publish(wire::reports_to(&held.id.sitting), message).now_or_never();
-    }
-}
-
-/// Tells the run the news in order, each with the changes to files that came before it.
-async fn forward(
-    held: &Held,
-    mut outbox: mpsc::UnboundedReceiver<Outgoing>,
-    copy: Option<Arc<Mutex<Option<Copy>>>>,
-) -> Result<()> {
-    let (job, mut count, mut questions) = (held.id.number, 0, FuturesUnordered::new());
-    loop {
-        let (news, answer) = tokio::select! {
-            Some(()) = questions.next() => continue,
-            next = outbox.recv() => match next {
-                Some(next) => next,
-                None => return Ok(()),
-            },
-        };
-        let changes =
-            match copy.clone().filter(|_| matches!(news, News::ToolFinished(_) | News::Done(_))) {
-                Some(copy) => changes_of(copy.lock_owned().await).await?,
-                None => None,
-            };
-        let (changes, pack) = changes.unzip();
-        let parcel =
-            held.bus().wrap(frame(&Note { news, changes }, &pack.unwrap_or_default())).await?;
-        count += 1;
-        held.insist(&Report::Note { job, count }, &parcel.0).await;
-        questions.extend(
-            answer.map(|answer| async move { drop(answer.send(permit(held, count).await)) }),
-        );
-    }
-}
-
-async fn changes_of(
-    mut copy: OwnedMutexGuard<Option<Copy>>,
-) -> Result<Option<(crate::workspace::mirror::State, Vec<u8>)>> {
-    blocking(move || copy.as_mut().map_or(Ok(None), Copy::changes)).await
-}
-
-/// Most answers come at once, but a person may take hours.
-async fn permit(held: &Held, count: u64) -> Permit {
-    let mut pause = Duration::from_millis(2);
-    loop {
-        tokio::time::sleep(pause).await;
-        if let Some(permit) =
-            held.insist(&Report::Awaits { job: held.id.number, count }, &[]).await.permit
-        {
-            return permit;
-        }
-        pause = BEAT.min(pause * 2);
-    }
+fn host_name() -> String {
+    let mut name = [0_u8; 256];
+    // SAFETY: it writes no more than it is told there is room for.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -5,6 +5,7 @@ mod bounds;
 mod effects;
 mod held;
 mod host;
+mod reports;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,15 +14,15 @@ use std::time::Duration;
 use async_nats::jetstream::{self, AckKind};
 pub use bounds::Bounds;
 use effects::Workshop;
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use held::{Held, NoAnswer, report};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::bus::{Bus, Parcel, TRY_AGAIN};
-use super::wire::{self, Dismissal, JobId, PROTOCOL, Presence, Queue, Report, unframe};
+use super::wire::{self, Dismissal, JobId, PROTOCOL, Presence, Queue, Report, Ticket, unframe};
 use super::{BEAT, Silence, beats, new_name};
 use crate::domain::flow::NatsUrl;
 use crate::domain::text::Json;
@@ -189,30 +190,18 @@ impl Worker {
     }
 
     async fn pull(self: &Arc<Self>, queue: Queue) {
-        let slots = match queue {
-            Queue::Effects(_) => Some(&self.effects),
-            Queue::Seats(_) => Some(&self.seats),
-            Queue::Own(_) => None,
-        };
         let take_all = async || -> Result<(), async_nats::Error> {
             let consumer = self.bus.consumer(&queue).await?;
             loop {
-                let room = match slots {
-                    Some(slots) => {
-                        slots.acquire().await.map(drop).map(|()| slots.available_permits())?
-                    }
-                    None => self.concurrency as usize,
-                };
+                let room = self.room_for(&queue).await.max(1);
                 let mut batch =
-                    consumer.batch().max_messages(room.max(1)).expires(PULL_FOR).messages().await?;
+                    consumer.batch().max_messages(room).expires(PULL_FOR).messages().await?;
                 while let Some(message) = batch.next().await.transpose()? {
-                    match slots.map(|slots| slots.clone().try_acquire_owned()).transpose() {
-                        Ok(slot) => {
-                            drop(self.tasks.spawn(self.clone().take(message, queue.clone(), slot)))
-                        }
-                        // Another of its queues has filled the room.
-                        Err(_) => message.ack_with(AckKind::Nak(None)).await?,
-                    }
+                    self.tasks.spawn(self.clone().take(
+                        message,
+                        queue.clone(),
+                        self.slot_for(&queue),
+                    ));
                 }
             }
         };
@@ -224,27 +213,58 @@ impl Worker {
         }
     }
 
+    /// Waits until it can take any of the queue's jobs, and says how many.
+    async fn room_for(&self, queue: &Queue) -> usize {
+        let free = async |slots: &Semaphore| {
+            drop(slots.acquire().await);
+            slots.available_permits()
+        };
+        // Seated items may all be waiting, even for one that has no seat, so idleness makes room.
+        let idle = async {
+            let mut beats = beats();
+            while beats.tick().map(|_| self.effects.available_permits()).await == 0 {}
+        };
+        match queue {
+            Queue::Effects(_) => free(&self.effects).await,
+            Queue::Own(_) => self.concurrency as usize,
+            Queue::Seats(_) => {
+                tokio::select! { seats = free(&self.seats) => seats, () = idle => 1 }
+            }
+        }
+    }
+
+    fn slot_for(&self, queue: &Queue) -> Option<OwnedSemaphorePermit> {
+        let slots = if matches!(queue, Queue::Seats(_)) { &self.seats } else { &self.effects };
+        slots.clone().try_acquire_owned().ok()
+    }
+
     async fn take(
         self: Arc<Self>,
         message: jetstream::Message,
         queue: Queue,
-        slot: Option<OwnedSemaphorePermit>,
+        mut slot: Option<OwnedSemaphorePermit>,
     ) {
-        let held = unframe(&message.payload)
-            .and_then(|(id, rest)| Some((Held::new(&self, id)?, Parcel(rest))));
-        let Some((held, parcel)) = held else { return drop(message.ack().await) };
+        let Some((Ticket { id, not_for }, rest)) = unframe(&message.payload) else {
+            return drop(message.ack().await);
+        };
+        // With no slot, another of its queues has filled the room.
+        if not_for.contains(&self.name) || (slot.is_none() && matches!(queue, Queue::Effects(_))) {
+            return drop(message.ack_with(AckKind::Nak(slot.map(|_| TRY_AGAIN / 5))).await);
+        }
+        let Some(held) = Held::new(&self, id) else { return drop(message.ack().await) };
+        let (is_shared, parcel) = (!matches!(queue, Queue::Own(_)), Parcel(rest));
         let work = async {
-            let _slot = match slot {
-                Some(slot) => slot,
-                None => {
-                    let _ = message.ack().await;
-                    self.draining
-                        .run_until_cancelled(self.effects.clone().acquire_owned())
-                        .await?
-                        .ok()?
-                }
-            };
-            let (is_shared, granted) = (!matches!(queue, Queue::Own(_)), held.claim(&queue).await);
+            if !is_shared {
+                let _ = message.ack().await;
+            }
+            if !is_shared && slot.is_none() {
+                slot = self
+                    .draining
+                    .run_until_cancelled(self.effects.clone().acquire_owned())
+                    .await?
+                    .ok();
+            }
+            let granted = held.claim(&queue).await;
             let is_early = || message.info().is_ok_and(|info| info.delivered < DELIVERIES_UNHEARD);
             match granted {
                 None if is_early() => drop(message.ack_with(AckKind::Nak(Some(BEAT))).await),

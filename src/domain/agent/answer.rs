@@ -69,6 +69,9 @@ impl Agent {
             let Some((checks, step)) =
                 job.checks.as_ref().and_then(|all| Some((all, all.step(at, &names, output)?)))
             else {
+                if self.inbox.has_unread() && self.is_merging(at) && checking.reused.is_none() {
+                    return self.next_turn();
+                }
                 if !self.is_merging(at) {
                     return self.accept(checking);
                 }

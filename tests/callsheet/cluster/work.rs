@@ -32,10 +32,17 @@ fn a_swarm_is_shared_out_and_only_workers_keys_are_used() {
 #[ignore = "needs nats-server"]
 fn a_rate_limit_that_one_worker_meets_holds_them_all() {
     let throttled = Response::error(429, "slow down").header("retry-after", "1");
-    let site = Site::new(Server::replies([throttled, Response::text("fine")]), 2, "");
-    site.project.rows(3).map("--nats $NATS --concurrency 1").exits(0);
+    let site = Site::new(
+        Server::start(
+            move |call| if call.number < 2 { throttled.clone() } else { Response::text("fine") },
+        ),
+        2,
+        "-j 1",
+    );
+    site.project.rows(30).map("--nats $NATS").exits(0);
+    // A few are claimed before the refusal has reached the run.
     let calls = site.server.calls();
-    assert!((calls[1].at - calls[0].at).as_secs_f64() >= 1.0);
+    assert!((calls[20].at - calls[0].at).as_secs_f64() >= 1.0);
 }
 
 #[test]
@@ -185,4 +192,51 @@ fn the_manuals_commands_work() {
     let _gpu = site.nats.worker(machine(&site.server, 1), "--label gpu");
     project.write("p.yaml", &crate::docs::blocks("docs/cluster.md", "yaml")[0]);
     project.run("run p.yaml --nats $NATS").exits(0);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn items_that_hold_every_seat_do_not_keep_the_others_out() {
+    let site = Site::new(Server::echo(), 1, "--allow-commands --concurrency 1");
+    let steps =
+        "{a: {run: cat private/a}, b: {run: 'true'}, c: {run: cat private/a, needs: [a, b]}}";
+    let worktree = "{setup: 'mkdir private; echo kept >private/a'}";
+    let yaml =
+        format!("steps: {{all: {{for_each: [1, 2, 3], worktree: {worktree}, steps: {steps}}}}}");
+    site.project.write("p.yaml", yaml).shell(COMMIT).exits(0);
+    site.project.write(".git/info/exclude", "private");
+    let done = site.project.run("run p.yaml --nats $NATS --concurrency 2").exits(0);
+    assert_eq!(done.column("output"), ["kept"; 3]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn another_folder_at_the_same_path_is_not_taken_for_the_runs() {
+    let site = Site::new(Server::echo(), 0, "");
+    site.project.write("where", "the caller's").write("p.yaml", "steps: {one: {run: cat where}}");
+    let (home, folder) = (machine(&site.server, 0), site.project.path("").display().to_string());
+    let inside = format!(
+        "mount --bind . {folder}; cd {folder}; exec callsheet worker --allow-commands --nats {}",
+        site.nats.url
+    );
+    let mut worker =
+        home.write("where", "its own").spawn(&format!("exec unshare -Urm sh -ec '{inside}'"));
+    assert!(worker.said().contains("is ready"));
+    site.project.run("run p.yaml --nats $NATS").exits(0).prints("the caller's");
+    assert_eq!(site.project.shell("ls -A").out, "p.yaml\nwhere\n");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn calls_that_wait_for_a_worker_are_taken_back_when_the_run_is_cancelled() {
+    let (server, gate) = Server::gated();
+    let site = Site::new(server, 1, "--concurrency 1");
+    let mut run =
+        site.project.rows(9).start(&format!("{MAP} --nats $NATS --model priced --events"));
+    site.server.wait_for(1);
+    run.send(Signal::INT);
+    (0..8).for_each(|_| assert_eq!(run.event("agent_finished")["status"], "pending"));
+    gate.open();
+    assert_eq!(run.event("result")["unconfirmed_usd"], 0.0);
+    assert_eq!((run.finish().code, site.server.count()), (Some(130), 1));
 }
