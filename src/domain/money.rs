@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// An amount of US dollars, held in billionths.
@@ -83,7 +84,7 @@ impl fmt::Display for Usd {
 }
 
 /// Tokens used. Each token is in exactly one of the counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// Input that was neither read from a cache nor written to one.
     pub input_tokens: u64,

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 /// Any JSON value, as its text. Cheap to clone.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Json(Arc<RawValue>);
+pub struct Json(#[schemars(with = "serde_json::Value")] Arc<RawValue>);
 
 impl Json {
     pub(crate) fn of(value: &(impl Serialize + ?Sized)) -> Self {
