@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::journal::{Committed, RunFile, Store};
 
 /// Entries that a subscriber reads at a time.
-const PAGE: usize = 256;
+pub(super) const PAGE: usize = 256;
 /// For a run that has no socket to listen on yet.
 pub(super) const LOOK_EVERY: Duration = Duration::from_millis(50);
 

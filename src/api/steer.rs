@@ -12,7 +12,7 @@ use crate::domain::flow::Msg;
 use crate::domain::ids::{AgentId, ChildName, Seq};
 use crate::domain::mail::{Letter, MOST_WAITING, Steer};
 use crate::domain::plan::Command;
-use crate::domain::report::{ItemStatus, Report, Status};
+use crate::domain::report::{ItemStatus, Report, Status, Verdict};
 use crate::domain::wiring::Work;
 use crate::error::{Error, Result};
 use crate::journal::{END, Ownership, RunFile};
@@ -89,9 +89,22 @@ impl Callsheet {
         if matches!(report.status, Status::Ok | Status::Failed | Status::Cancelled) {
             return Ok(report);
         }
+        self.mark_ended(owner, file, Status::Cancelled.into())
+    }
+
+    /// Marks a run that cannot be set going as failed, with `why` as its error. It can still be
+    /// resumed. A run that is under way is left alone.
+    pub async fn give_up(&self, run: &str, why: String) -> Result<()> {
+        let Reached::Free(owner) = self.reach(&self.store.find(run)?).await? else { return Ok(()) };
+        let (this, file) = (self.clone(), RunFile::open(&owner.path)?);
+        let verdict = Verdict { error: Some(why), ..Status::Failed.into() };
+        blocking(move || this.mark_ended(owner, file, verdict).map(drop)).await
+    }
+
+    fn mark_ended(&self, owner: Ownership, file: RunFile, verdict: Verdict) -> Result<Report> {
         let (tally, earlier) = file.tally()?;
         let branches = earlier.map(|it| it.verdict.branches.clone()).unwrap_or_default();
-        let verdict = crate::domain::report::Verdict { branches, ..Status::Cancelled.into() };
+        let verdict = Verdict { branches, ..verdict };
         let ending = Ending { verdict, fingerprint: tally.fingerprint(), tally: tally.clone() };
         append(&owner, &file, tally.clone(), Fact::Ended(Arc::new(ending)))?;
         let (report, path) = (file.report(false)?, owner.path.clone());

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Callsheet;
+use super::events::PAGE;
 use crate::domain::event::RunEvent;
 use crate::domain::replay::Replay;
 use crate::domain::report::{Record, Report};
@@ -42,6 +43,11 @@ impl Callsheet {
     pub fn open(&self, run: &str) -> Result<StoredRun> {
         StoredRun::find(self.store.clone(), run)
     }
+
+    /// The whole id of the one run whose id starts so. It is never taken for a path.
+    pub fn find(&self, start: &str) -> Result<String> {
+        self.store.find(start)
+    }
 }
 
 impl StoredRun {
@@ -61,6 +67,24 @@ impl StoredRun {
     /// Where it stands.
     pub fn report(&self) -> Result<Report> {
         self.file.report(self.store.as_ref().is_some_and(|store| store.is_owned(&self.file.id)))
+    }
+
+    /// No event so far has a higher `seq`.
+    pub fn last_seq(&self) -> Result<u64> {
+        Ok(self.file.last_entry()?.last_seq())
+    }
+
+    /// The `seq` of its latest `result` event, or 0 if it has never stopped by itself.
+    pub fn last_result_seq(&self) -> Result<u64> {
+        self.file.last_ending()
+    }
+
+    /// Blocks until no process owns it.
+    pub fn wait_until_free(self) {
+        let (id, store) = (self.file.id.clone(), self.store);
+        // With a reader open, the owner could not fold its log into the file as it ends.
+        drop(self.file);
+        store.inspect(|store| store.wait_until_free(&id));
     }
 
     /// Whether its agents have the `agent` tool.
@@ -107,6 +131,20 @@ impl StoredRun {
         self.file.each_entry(0, upto, |entry| {
             self.file.events(&[entry])?.into_iter().try_for_each(&mut visit)
         })
+    }
+
+    /// A page of the stored events that follow the one numbered `after`. Empty if none does.
+    pub fn events_after(&self, after: u64) -> Result<Vec<RunEvent>> {
+        let mut from = self.file.start_of(after)?.saturating_sub(1);
+        loop {
+            let entries = self.file.entries(from, END, PAGE)?;
+            let mut events = self.file.events(&entries)?;
+            events.retain(|event| event.seq > Some(after));
+            match entries.last() {
+                Some(last) if events.is_empty() => from = last.seq,
+                _ => return Ok(events),
+            }
+        }
     }
 
     /// Visits the stored events of the agent with this id, from those after the one numbered `after`.

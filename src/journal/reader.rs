@@ -125,6 +125,12 @@ impl RunFile {
         last.ok_or_else(|| self.file.damaged("it is empty"))
     }
 
+    /// The number of the latest ending, or 0.
+    pub fn last_ending(&self) -> Result<Seq> {
+        let seq = self.file.one("SELECT last_ending FROM run", [], |row| Ok(row.get(0)?))?;
+        Ok(seq.flatten().unwrap_or(0))
+    }
+
     /// At most `most` entries, from those that begin after `after` and no later than `upto`.
     pub fn entries(&self, after: Seq, upto: Seq, most: usize) -> Result<Vec<Entry>> {
         let sql = "SELECT * FROM entries WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
