@@ -75,9 +75,11 @@ impl Callsheet {
     }
 
     /// As [`Self::resume`], but failed items stay so, and it is `None` rather than an error if
-    /// another process has it going.
+    /// another process has it going, or if it has ended and been told nothing since.
     pub async fn revive(&self, run: &str, wishes: RunOptions) -> Result<Option<Run>> {
         match self.reach(&self.store.find(run)?).await? {
+            // It was cancelled, or run to its end, while the caller was on its way.
+            Reached::Free(owner) if has_ended(&owner)? => Ok(None),
             Reached::Free(owner) => self.go_on(owner, wishes, true).await.map(Some),
             Reached::Live(_) => Ok(None),
         }
@@ -118,6 +120,10 @@ impl Callsheet {
         let stored = self.open(run)?;
         blocking(move || stored.report()).await
     }
+}
+
+fn has_ended(owner: &Ownership) -> Result<bool> {
+    Ok(matches!(RunFile::open(&owner.path)?.last_entry()?.fact, Fact::Ended(_)))
 }
 
 /// For a run that is not under way. Returns those of `ids` that were still waiting.
