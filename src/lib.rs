@@ -60,5 +60,5 @@ pub use pipeline::{
 };
 pub use rows::{Format, Rows, read_text};
 pub use runners::{Deltas, TurnRequest, TurnResult, TurnRunner};
-pub use settings::{Home, Settings};
+pub use settings::{Home, Priority, Schedule, ServerSettings, Settings};
 pub use tools::{Tool, ToolOutput};

@@ -13,7 +13,9 @@ use super::ids::{AgentId, Digest, TurnId};
 use super::tooling::Effect;
 
 /// What agents may do without asking, from the strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Permissions {
     /// Read, and start children. All else is refused.

@@ -5,6 +5,7 @@
 mod cluster;
 mod mcp;
 mod models;
+mod server;
 mod values;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use serde::Deserialize;
 
 pub(crate) use mcp::McpServer;
 pub(crate) use models::{api_key, variable};
+pub use server::{Priority, Schedule, ServerSettings};
 use values::{Dollars, ModelList, Positive, Span};
 
 use crate::domain::delegation::{AgentType, Delegation};
@@ -84,6 +86,11 @@ pub struct Settings {
     pub(crate) fetch: FetchRules,
     #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "one file suits every build"))]
     pub(crate) cluster: cluster::ClusterSettings,
+    /// How `callsheet serve` listens, and how much it runs.
+    pub server: ServerSettings,
+    /// What `callsheet serve` starts by the clock, by name.
+    #[serde(default)]
+    pub schedule: BTreeMap<String, Schedule>,
     #[serde(default)]
     pub(crate) mcp: BTreeMap<String, McpServer>,
     #[serde(default)]
