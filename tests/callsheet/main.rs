@@ -27,6 +27,8 @@ mod providers;
 mod resume;
 mod reuse;
 mod sandbox;
+#[cfg(feature = "server")]
+mod server;
 mod sessions;
 mod settings;
 mod steering;

@@ -1,5 +1,7 @@
 //! A scratch project in which to run the real binary, with a clean environment and dummy keys.
 
+#[cfg(feature = "server")]
+mod daemon;
 mod server;
 
 use std::fs;
@@ -7,6 +9,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
+#[cfg(feature = "server")]
+pub use daemon::{Daemon, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 pub use server::{Gate, Request, Response, Server};
