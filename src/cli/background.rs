@@ -3,7 +3,8 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use callsheet::{Callsheet, Error, Result, Run, RunOptions};
@@ -34,6 +35,9 @@ pub fn revive(run: &str, config: Option<&Path>) -> Result<()> {
 pub fn go_on(arguments: &[&str], config: Option<&Path>) -> Result<()> {
     let (mut child, id) = start(|command| {
         command.args(arguments).stdin(Stdio::null()).stderr(Stdio::piped());
+        // A Ctrl+C that is meant for the caller must not cancel a run that is still starting.
+        // SAFETY: between fork and exec it makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
         command.args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]))
     })?;
     if id.is_some() {
@@ -50,11 +54,17 @@ pub fn go_on(arguments: &[&str], config: Option<&Path>) -> Result<()> {
 }
 
 fn start(with: impl FnOnce(&mut Command) -> &mut Command) -> Result<(Child, Option<String>)> {
-    let mut command = Command::new(std::env::current_exe().map_err(Error::system)?);
+    let mut command = Command::new(this_program()?);
     let command = with(command.arg("--detached").stdout(Stdio::piped()));
     let mut child = command.spawn().map_err(Error::system)?;
     let id = child.stdout.take().and_then(|out| BufReader::new(out).lines().next()?.ok());
     Ok((child, id))
+}
+
+/// Once an upgrade has replaced the file, Linux adds a word to the path that it reports.
+fn this_program() -> Result<PathBuf> {
+    let path = std::env::current_exe().map_err(Error::system)?;
+    Ok(path.to_str().and_then(|it| it.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
 }
 
 /// The other side of [`revive`].
@@ -70,7 +80,8 @@ pub async fn stay_revived(callsheet: &Callsheet, id: &str) -> Result<ExitCode> {
 pub async fn stay(run: Run, mut signals: Signals) -> Result<ExitCode> {
     let nowhere =
         File::options().read(true).write(true).open("/dev/null").map_err(Error::system)?;
-    rustix::process::setsid().map_err(Error::system)?;
+    // It fails only if `go_on` has seen to it already.
+    let _ = rustix::process::setsid();
     dup2_stdin(&nowhere).and_then(|()| dup2_stderr(&nowhere)).map_err(Error::system)?;
     terminal::print_line(run.id())?;
     dup2_stdout(&nowhere).map_err(Error::system)?;
