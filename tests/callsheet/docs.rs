@@ -50,7 +50,7 @@ fn instance_of(schema: &Value) -> Value {
 }
 
 /// Answers in whatever shape it is asked for.
-fn obliging_project() -> Project {
+pub fn obliging_project() -> Project {
     let server = Server::start(|call| {
         if call.body["messages"][0]["content"] == "Write hello.txt" && call.turn() == 0 {
             return Response::tool("write_file", json!({"path": "hello.txt", "content": "Hello"}));

@@ -2,6 +2,7 @@
 
 mod api;
 mod guard;
+mod manual;
 mod queue;
 mod schedules;
 mod streams;

@@ -72,6 +72,15 @@ fn stopping_the_daemon_stops_no_run() {
 }
 
 #[test]
+fn a_daemon_whose_program_was_replaced_still_starts_runs() {
+    let project = with_pipelines(&Server::echo());
+    let serve = "cp $(command -v callsheet) old && exec ./old serve --listen 127.0.0.1:0";
+    let daemon = Daemon::of(project.spawn(serve));
+    project.shell("ln -sf $(command -v callsheet) old").exits(0);
+    daemon.ends(&daemon.queue("say.yaml"), "ok");
+}
+
+#[test]
 fn a_run_is_revived_after_its_own_crash_and_after_the_daemons() {
     let server = Server::replies([Response::hang(), Response::hang(), Response::text("done")]);
     let project = with_pipelines(&server);

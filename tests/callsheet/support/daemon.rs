@@ -34,7 +34,10 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(project: &Project, flags: &str) -> Self {
-        let mut process = project.start(&format!("serve --listen 127.0.0.1:0 {flags}"));
+        Self::of(project.start(&format!("serve --listen 127.0.0.1:0 {flags}")))
+    }
+
+    pub fn of(mut process: Running) -> Self {
         let mut lines = BufReader::new(process.child().stdout.as_mut().unwrap()).lines();
         let Some(Ok(url)) = lines.next() else { panic!("{:#?}", process.finish()) };
         let (address, token) = url.strip_prefix("http://").unwrap().split_once("/?token=").unwrap();
