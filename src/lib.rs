@@ -29,6 +29,7 @@ mod tools;
 mod web;
 mod workspace;
 
+pub use actors::CONTENT_TARGET;
 pub use api::{
     Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope, Steered,
     StoredRun, Sweep, Watch, Which,

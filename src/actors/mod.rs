@@ -13,6 +13,7 @@ mod remember;
 mod router;
 mod runner;
 mod session;
+mod spans;
 mod steering;
 mod subagent;
 mod supervisor;
@@ -23,6 +24,7 @@ use std::time::{Instant, SystemTime};
 
 use dashmap::DashSet;
 pub use session::{Live, Sitting};
+pub use spans::CONTENT_TARGET;
 pub use steering::Steering;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
@@ -69,7 +71,7 @@ struct Run {
     budget: Budget,
     /// Once cancelled, no further call is sent.
     closing: CancellationToken,
-    span: tracing::Span,
+    spans: spans::Spans,
 }
 
 /// What one step's agents work with.

@@ -9,7 +9,6 @@ use actix::{Actor, Addr, Context, Handler, Message};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use super::engine::Inbox;
 use super::host::AgentHost;
@@ -37,7 +36,6 @@ pub(super) struct Execute {
     pub attempt: Attempt,
     /// Dropping the other end cancels the call.
     pub cancelled: oneshot::Receiver<()>,
-    pub span: tracing::Span,
 }
 
 pub(super) struct Attempt {
@@ -70,8 +68,8 @@ impl Handler<Execute> for RunnerActor {
     type Result = ();
 
     /// Each call is a task of its own: a wake would poll every future parked in this context.
-    fn handle(&mut self, Execute { attempt, cancelled, span }: Execute, _: &mut Context<Self>) {
-        actix::spawn(self.clone().answer(attempt, cancelled).instrument(span));
+    fn handle(&mut self, Execute { attempt, cancelled }: Execute, _: &mut Context<Self>) {
+        actix::spawn(self.clone().answer(attempt, cancelled));
     }
 }
 
@@ -104,7 +102,7 @@ impl RunnerActor {
         attempt.reply_to.post(match result {
             Ok(reply) => Msg::Replied { call, reply: Arc::new(reply) },
             Err(fault) => {
-                tracing::debug!(kind = ?fault.kind, "the call failed");
+                tracing::debug!(agent = %attempt.agent, kind = ?fault.kind, "the call failed");
                 let others_succeeded = match fault.kind {
                     FaultKind::Throttled => gate.answered_since(asked),
                     _ => attempt.first_sent.get().is_some_and(|&then| gate.served_newer_than(then)),
@@ -185,6 +183,8 @@ impl RunnerActor {
             run.feed.is_watched() || (attempt.relay.is_none() && !run.steps[0].job.is_batch());
         let deltas = (is_wanted && !is_aside).then_some(&show as _);
         *sent = true;
+        let job = &run.steps[attempt.record.step].job;
+        let span = run.spans.chat(agent, job, &attempt.record, &attempt.request);
         let result = loop {
             match backend.runner.execute(&attempt.request, deltas).await {
                 // It was still waiting for a worker when the gate shut, or the run began to stop.
@@ -202,7 +202,9 @@ impl RunnerActor {
             Err(fault) if fault.kind == FaultKind::Throttled => pass.throttled(fault.retry_after),
             Err(_) => {}
         }
-        self.finish(attempt, result, at)
+        let result = self.finish(attempt, result, at);
+        span.replied(&result);
+        result
     }
 
     /// An outside agent is given a slice, and told to stop short of its end.

@@ -16,6 +16,7 @@ use super::engine::{EngineActor, EngineHandle, Mailbox, Start, inbox, mailbox};
 use super::flow::FlowEffects;
 use super::router::Router;
 use super::runner::RunnerActor;
+use super::spans::Spans;
 use super::subagent::Crew;
 use super::supervisor::{Lane, Supervisor};
 use super::{Backend, DELTA_BACKLOG, Equipment, Feed, Run, Steering, commits, now};
@@ -116,7 +117,7 @@ impl Sitting {
             metering,
             budget,
             closing,
-            span: tracing::info_span!("run", id = %owner.id),
+            spans: Spans::new(&owner.id, &file.plan),
         });
 
         let (cancel, (address, mailbox)) = (CancelToken::default(), mailbox());
@@ -144,6 +145,7 @@ impl Sitting {
                 arbiters: cores.min(agents),
             };
             let report = stage.conclude(stage.perform(address, mailbox, cancel));
+            stage.run.spans.run_ended(&report);
             // In this order: the last connection to close folds the log into the file, and only
             // then may another process take the run.
             drop((servers, stage, writer, owner));

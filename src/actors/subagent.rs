@@ -50,7 +50,6 @@ pub(super) struct AgentEffects {
     job: Arc<Job>,
     toolbox: Toolbox,
     place: Option<Arc<Place>>,
-    span: tracing::Span,
     turn: Turn,
     first_sent: Arc<OnceLock<Instant>>,
 }
@@ -152,6 +151,7 @@ impl Effects for AgentEffects {
                 agent.failure("the agent crashed; this is a bug in callsheet".into()),
             ),
         });
+        self.crew.run.spans.agent_ended(&self.id, &ending);
         self.crew.supervisor.do_send(supervisor::Call::Ended(self.id.clone(), ending));
     }
 }
@@ -164,17 +164,8 @@ impl AgentEffects {
         toolbox: Toolbox,
         place: Option<Arc<Place>>,
     ) -> Self {
-        let span = tracing::info_span!(parent: &crew.run.span, "agent", %id);
-        Self {
-            crew,
-            id,
-            job,
-            toolbox,
-            place,
-            span,
-            turn: Turn::default(),
-            first_sent: Arc::default(),
-        }
+        crew.run.spans.agent_started(&id, &job);
+        Self { crew, id, job, toolbox, place, turn: Turn::default(), first_sent: Arc::default() }
     }
 
     fn call(&mut self, call: Call, inbox: &Inbox<Msg>) {
@@ -200,7 +191,6 @@ impl AgentEffects {
 
         let backend = job.whole_step().models().position(|known| known.name == model);
         let backend = backend.expect("an agent's models are among its step's");
-        let span = tracing::info_span!(parent: &self.span, "call", model = run.steps[step].backends[backend].runner.name(), turn = turn.0);
         let purpose = aside.or(job.brief.as_ref().map(|_| Purpose::Subagent));
         let attempt = Attempt {
             agent: self.id.clone(),
@@ -232,7 +222,7 @@ impl AgentEffects {
             proceed: may_proceed,
             reply_to: inbox.clone(),
         };
-        self.crew.runners[step][backend].do_send(Execute { attempt, cancelled, span });
+        self.crew.runners[step][backend].do_send(Execute { attempt, cancelled });
     }
 
     fn outside_turn(
@@ -315,7 +305,9 @@ impl AgentEffects {
         };
         relay("tool_started");
         let (inbox, turn) = (inbox.clone(), call.turn);
+        let span = self.crew.run.spans.tool(&self.id, &self.job, &call);
         let report = move |mut result: ToolResult| {
+            span.returned(&result);
             if let Some(note) = note {
                 let said = result.text.plain();
                 result.text =

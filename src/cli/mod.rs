@@ -16,6 +16,8 @@ pub mod signals;
 pub mod start;
 mod steer;
 pub mod terminal;
+#[cfg(feature = "otel")]
+mod traces;
 pub mod tree;
 mod upkeep;
 #[cfg(feature = "cluster")]
@@ -28,6 +30,7 @@ use args::{Cli, Command};
 use callsheet::{Callsheet, Error, ErrorKind, Home, Result, Settings, StoredRun, Sweep};
 use clap::{CommandFactory, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 pub fn main() -> ExitCode {
@@ -145,7 +148,7 @@ impl Context<'_> {
         quiet: bool,
         command: impl AsyncFnOnce(&Callsheet) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
-        start_logging()?;
+        let _traces = start_logging()?;
         allow_many_connections();
         let builder = Callsheet::builder()
             .settings(Settings::load(self.home, self.config)?)
@@ -164,17 +167,27 @@ impl Context<'_> {
     }
 }
 
-fn start_logging() -> Result<()> {
+/// Traces are sent until the result is dropped.
+fn start_logging() -> Result<impl Sized> {
+    let mut layers = Vec::new();
     if let Ok(filter) = std::env::var("CALLSHEET_LOG") {
         let filter: tracing_subscriber::filter::Targets = filter.parse().map_err(|error| {
             Error::input(error).at("CALLSHEET_LOG").next("write it like callsheet=debug")
         })?;
+        let filter = filter.with_target(callsheet::CONTENT_TARGET, LevelFilter::OFF);
         let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
         let lines =
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_span_events(spans);
-        tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+        layers.push(lines.with_filter(filter).boxed());
     }
-    Ok(())
+    #[cfg(feature = "otel")]
+    let traces = traces::Traces::from_environment().inspect(|it| layers.push(it.layer().boxed()));
+    #[cfg(not(feature = "otel"))]
+    let traces = None::<()>;
+    if !layers.is_empty() {
+        tracing_subscriber::registry().with(layers).init();
+    }
+    Ok(traces)
 }
 
 /// Each agent in flight holds a socket, and the usual soft limit is 256 or 1,024 files.

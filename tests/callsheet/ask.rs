@@ -88,7 +88,7 @@ fn escape_sequences_do_not_reach_the_terminal_and_keys_do_not_reach_the_disk() {
     let server = Server::replies([Response::error(400, &format!("\u{1b}[2J{KEY} is bad"))]);
     let project = Project::new(&server).with("CALLSHEET_LOG", "callsheet=trace");
     let asked =
-        project.run("ask 'a private prompt'").exits(1).says("[2J[key] is bad").says("agent{id=");
+        project.run("ask 'a private prompt'").exits(1).says("[2J[key] is bad").says("agent.id=");
     assert!(!asked.err.contains('\u{1b}') && !asked.err.contains("private prompt"));
     project.shell(&format!("grep -r {KEY} \"$CALLSHEET_HOME\"")).exits(1);
     assert_eq!(project.shell("find \"$CALLSHEET_HOME/runs\" -perm -004 -o -perm -040").out, "");

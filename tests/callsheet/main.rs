@@ -37,6 +37,8 @@ mod subagents;
 mod support;
 mod tables;
 mod terminal;
+#[cfg(feature = "otel")]
+mod traces;
 mod window;
 mod wire;
 mod worktrees;

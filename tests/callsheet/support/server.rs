@@ -16,6 +16,8 @@ pub struct Request {
     /// In lower case.
     pub headers: String,
     pub body: Value,
+    /// The body as it came.
+    pub bytes: Arc<[u8]>,
     /// How many calls came before it.
     pub number: usize,
     pub at: Instant,
@@ -225,11 +227,12 @@ impl Server {
                 .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             let mut body = vec![0; length.unwrap_or(0)];
             reader.read_exact(&mut body).ok()?;
-            let body = serde_json::from_slice(&body).unwrap_or_default();
+            let (body, bytes) = (serde_json::from_slice(&body).unwrap_or_default(), body.into());
 
             let script = self.script.lock().unwrap().clone();
             let mut calls = self.calls.0.lock().unwrap();
-            let request = Request { path, headers, body, number: calls.len(), at: Instant::now() };
+            let request =
+                Request { path, headers, body, bytes, number: calls.len(), at: Instant::now() };
             if request.headers.starts_with("post") {
                 calls.push(request.clone());
                 self.calls.1.notify_all();
