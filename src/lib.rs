@@ -17,6 +17,7 @@ mod control;
 mod domain;
 mod engine;
 mod error;
+mod fence;
 mod journal;
 mod limits;
 mod notice;
@@ -31,8 +32,8 @@ mod workspace;
 
 pub use actors::CONTENT_TARGET;
 pub use api::{
-    Builder, Callsheet, Decided, Events, Health, Progress, Removed, Replayed, Run, Scope, Steered,
-    StoredRun, Sweep, Watch, Which,
+    Builder, Callsheet, Decided, Events, Guest, Health, Progress, Removed, Replayed, Run, Scope,
+    Steered, StoredRun, Sweep, Terms, Watch, Which,
 };
 #[cfg(feature = "cluster")]
 pub use api::{Worker, WorkerOptions};

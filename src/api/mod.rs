@@ -3,6 +3,7 @@
 mod equip;
 mod estimate;
 mod events;
+mod guest;
 mod launch;
 mod memory;
 mod notify;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use events::{Events, Watch};
+pub use guest::{Guest, Terms};
 pub use memory::Scope;
 pub use remote::{Decided, Which};
 pub use run::{Progress, Run};

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::Callsheet;
 use super::events::PAGE;
 use crate::domain::event::RunEvent;
+use crate::domain::money::Usd;
 use crate::domain::replay::Replay;
 use crate::domain::report::{Record, Report};
 use crate::domain::text::Json;
@@ -85,6 +86,11 @@ impl StoredRun {
         // With a reader open, the owner could not fold its log into the file as it ends.
         drop(self.file);
         store.inspect(|store| store.wait_until_free(&id));
+    }
+
+    /// All that counts against its budget: what is known to be spent, and what is unconfirmed.
+    pub fn spent(&self) -> Result<Usd> {
+        Ok(self.file.tally()?.0.committed())
     }
 
     /// Whether its agents have the `agent` tool.

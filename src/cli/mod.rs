@@ -93,8 +93,9 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
             crate::server::serve(callsheet, serve, &home, config).await
         }),
         #[cfg(feature = "server")]
-        Command::Mcp(mcp) => context
-            .run(true, async |callsheet| crate::server::mcp::serve(callsheet, mcp, config).await),
+        Command::Mcp(mcp) => {
+            context.run(true, async |callsheet| crate::server::mcp::serve(callsheet, mcp).await)
+        }
         Command::Approve(answer) => context
             .run(false, async |callsheet| approval::answer(callsheet, answer, true, config).await),
         Command::Deny(answer) => context

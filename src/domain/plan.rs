@@ -19,7 +19,7 @@ use super::money::Rates;
 use super::outside::Program;
 use super::routing::RouterRules;
 use super::session::DispatchRules;
-use super::tooling::{Effect, FetchRules, SandboxRules, ToolLimits};
+use super::tooling::{Effect, Fence, FetchRules, SandboxRules, ToolLimits};
 use super::wiring::Wiring;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,9 @@ pub struct Plan {
     pub onto: Option<String>,
     /// The pipeline's file, if it has MCP servers. The digest is of those alone.
     pub pipeline_file: Option<SettingsFile>,
+    /// For a guest's run: around the files that its steps list and save.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
 }
 
 impl Plan {

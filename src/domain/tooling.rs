@@ -58,6 +58,17 @@ pub fn grants(name: &str, tool: &str) -> bool {
     tool.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
 }
 
+/// A directory that paths must stay in, and what is off limits there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fence {
+    /// With no link in it.
+    pub dir: PathBuf,
+    /// callsheet's own state and settings, where they lie in there. They hold other runs'
+    /// conversations, other agents' work, and keys.
+    pub private: Vec<PathBuf>,
+    pub allow_secret_files: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolLimits {
     pub max_output_bytes: usize,

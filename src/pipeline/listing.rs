@@ -13,6 +13,7 @@ use crate::domain::plan::Table;
 use crate::domain::secrets::is_secret;
 use crate::domain::template::{Names, Rendered};
 use crate::domain::text::Json;
+use crate::domain::tooling::Fence;
 use crate::domain::wiring::Source;
 use crate::error::{Error, Result};
 use crate::rows::{Rows, read_text};
@@ -48,7 +49,7 @@ pub fn each_item(
 ) -> Result<Listing> {
     let wiring = &job.step.wiring;
     let limit = job.plan.sample.filter(|_| wiring.group.is_none()).unwrap_or(u64::MAX);
-    let files = files_digest(&wiring.reuse_while, &frame.names, dir)?;
+    let files = files_digest(job, &frame.names, dir)?;
     let (mut index, mut places) = (0, 0..);
     let mut take = |item: Json| {
         let place = places.next().unwrap_or_default();
@@ -63,6 +64,12 @@ pub fn each_item(
     };
     let (names, mut listing) = (&frame.names, Listing::default());
     let mut read = |rows: &Rows, take: &mut dyn FnMut(Json) -> Result<()>| {
+        let mut rows = rows.clone();
+        if let Some(fence) = fence_around(job, dir)? {
+            fence.check_read(&rows.path)?;
+            // So that `-` is a file like any other, and not our standard input.
+            rows.path = dir.join(rows.path);
+        }
         let layout = rows.read(&wiring.columns, take)?;
         let path =
             std::path::absolute(&rows.path).map_err(Error::input)?.to_string_lossy().into_owned();
@@ -83,7 +90,7 @@ pub fn each_item(
             read(&Rows { path, format, encoding: fill(encoding)?, sheet: fill(sheet)? }, &mut take)
         }
         (Some(Source::Glob(patterns)), _) => {
-            matching(patterns, names, dir)?.iter().try_for_each(|path| {
+            matching(job, patterns, names, dir)?.iter().try_for_each(|path| {
                 // A pattern such as `**` takes in pictures and keys too, which are nobody's rows.
                 let is_withheld = !job.plan.tools.allow_secret_files
                     && path.iter().any(|name| is_secret(&name.to_string_lossy()));
@@ -148,9 +155,13 @@ fn batches(elements: impl Iterator<Item = Json>, most_bytes: usize) -> Vec<Json>
     all
 }
 
+fn fence_around(job: &Job, dir: &Path) -> Result<Option<Fence>> {
+    job.plan.fence.as_ref().map(|fence| fence.around(dir)).transpose()
+}
+
 /// The files that the patterns name, sorted, without those that git ignores.
-fn matching(patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
+fn matching(job: &Job, patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBuf>> {
+    let (mut found, fence) = (Vec::new(), fence_around(job, dir)?);
     for pattern in patterns {
         let pattern = names.fill("a glob", pattern)?;
         let pattern = pattern.trim_start_matches("./");
@@ -160,6 +171,7 @@ fn matching(patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBu
         let is_fixed =
             |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
         let base: PathBuf = Path::new(pattern).iter().take_while(is_fixed).collect();
+        fence.iter().try_for_each(|fence| fence.check_folder(&base))?;
         let mut walk = ignore::WalkBuilder::new(dir.join(&base));
         walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
         for entry in walk
@@ -174,6 +186,7 @@ fn matching(patterns: &[String], names: &Names, dir: &Path) -> Result<Vec<PathBu
             found.extend(glob.is_match(&path).then_some(path));
         }
     }
+    found.retain(|path| fence.iter().all(|fence| fence.check_read(path).is_ok()));
     found.sort();
     found.dedup();
     Ok(found)
@@ -189,9 +202,9 @@ fn is_binary(path: &Path) -> bool {
 }
 
 /// Of the names and contents of the files that a step says it depends on.
-pub fn files_digest(patterns: &[String], names: &Names, dir: &Path) -> Result<String> {
+pub fn files_digest(job: &Job, names: &Names, dir: &Path) -> Result<String> {
     let mut digest = None;
-    for path in matching(patterns, names, dir)? {
+    for path in matching(job, &job.step.wiring.reuse_while, names, dir)? {
         let mut hasher = blake3::Hasher::new();
         let read = std::fs::File::open(dir.join(&path))
             .and_then(|file| hasher.update_reader(file).map(drop));

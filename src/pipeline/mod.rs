@@ -2,6 +2,7 @@
 
 mod compile;
 mod estimate;
+mod guard;
 mod listing;
 mod spec;
 mod written;
@@ -14,6 +15,7 @@ pub(crate) use compile::Compiled;
 #[cfg(feature = "cluster")]
 pub(crate) use compile::empty_plan;
 pub use estimate::{Estimate, PlannedStep};
+pub(crate) use guard::Guard;
 pub(crate) use listing::{Listed, each_item, files_digest};
 use serde_json::{Map, Value};
 pub use spec::{ForEach, Input, InputType, OnError, Repeat, Reuse, Spec, StepSpec, Worktree};
@@ -23,6 +25,7 @@ use crate::domain::checks::Check;
 use crate::domain::money::Usd;
 use crate::domain::permissions::Permissions;
 use crate::domain::shape::schema_for;
+use crate::domain::tooling::Fence;
 use crate::error::{Error, Result};
 use crate::rows::{Rows, read_text};
 
@@ -37,6 +40,8 @@ pub struct Pipeline {
     inputs: Map<String, Value>,
     sample: Option<u64>,
     session: Option<String>,
+    /// For a guest's.
+    fence: Option<Fence>,
     pub(crate) options: RunOptions,
 }
 
@@ -73,7 +78,7 @@ impl Pipeline {
     /// One agent. Its prompts are plain text, and by default it has the read-only tools.
     pub fn ask(step: Step) -> Self {
         let (rows, written, inputs, sample, session, options) = Default::default();
-        Self { step, rows, written, inputs, sample, session, options }
+        Self { step, rows, written, inputs, sample, session, fence: None, options }
     }
 
     /// One agent per row. Its prompts are Jinja templates over `item` and `index`, and by default
@@ -89,7 +94,7 @@ impl Pipeline {
 
     /// Steps that are put together in code.
     pub fn new(spec: Spec) -> Self {
-        Self::of(Written { spec, source: None, path: None })
+        Self::of(Written { spec, source: None, path: None, guarded: None })
     }
 
     fn of(written: Written) -> Self {

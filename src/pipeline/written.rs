@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Spec;
+use super::guard::Guarded;
 use super::yaml::Source;
 use crate::domain::ids::Digest;
 use crate::domain::plan::SettingsFile;
@@ -16,12 +17,14 @@ pub(crate) struct Written {
     pub spec: Spec,
     pub source: Option<Arc<Source>>,
     pub path: Option<PathBuf>,
+    /// For a guest's.
+    pub(super) guarded: Option<Guarded>,
 }
 
 impl Written {
     pub fn read(path: &Path) -> Result<Self> {
         let (spec, source) = Source::read(path)?;
-        Ok(Self { spec, source: Some(source.into()), path: Some(path.to_owned()) })
+        Ok(Self { spec, source: Some(source.into()), path: Some(path.to_owned()), guarded: None })
     }
 
     pub fn name(&self) -> Option<String> {
@@ -29,8 +32,22 @@ impl Written {
         self.spec.name.clone().or_else(stem)
     }
 
-    pub fn beside(&self, path: &Path) -> PathBuf {
-        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    pub fn text(&self) -> Option<&str> {
+        self.source.as_deref().map(Source::text)
+    }
+
+    pub fn beside(&self, path: &Path) -> Result<PathBuf> {
+        let own = self.path.as_deref().unwrap_or(Path::new(""));
+        let path = own.parent().unwrap_or(own).join(path);
+        self.guarded.iter().try_for_each(|guarded| guarded.check_beside(own, &path))?;
+        Ok(path)
+    }
+
+    /// A file that it `uses`, on the same terms as itself.
+    pub fn read_used(&self, path: &Path) -> Result<Self> {
+        let mut used = Self::read(path)?;
+        self.guarded.iter().try_for_each(|guarded| guarded.admit(&mut used))?;
+        Ok(used)
     }
 
     /// `error`, at these keys. The caret goes under the last word that it quotes and the file has.

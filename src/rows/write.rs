@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use tempfile::NamedTempFile;
 
 use super::Format;
-use crate::domain::plan::StepPlan;
+use crate::domain::plan::{Plan, StepPlan};
 use crate::domain::report::Record;
 use crate::domain::template::column_key;
 use crate::domain::text::Json;
@@ -48,8 +48,15 @@ pub fn check_destination(path: &Path, step: &StepPlan) -> Result<PathBuf> {
     Ok(full)
 }
 
-/// The same, for a file whose folder is made when it is written.
-pub fn check_save(path: &Path, step: &StepPlan) -> Result<PathBuf> {
+/// The same for a step's `save`, whose folder is made when it is written.
+pub fn check_save_in(plan: &Plan, path: &Path, step: &StepPlan) -> Result<PathBuf> {
+    match &plan.fence {
+        Some(fence) => check_save(&fence.check_write(path)?, step),
+        None => check_save(&plan.dir.join(path), step),
+    }
+}
+
+fn check_save(path: &Path, step: &StepPlan) -> Result<PathBuf> {
     let check = || {
         // Through a link, to the file that it points to.
         let full =

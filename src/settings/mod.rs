@@ -216,6 +216,21 @@ impl Settings {
         self.models.keys().map(String::as_str)
     }
 
+    /// With this as the default ladder, unless it is empty.
+    pub(crate) fn with_default_models(&self, names: Vec<String>) -> Self {
+        let model = if names.is_empty() { self.model.clone() } else { ModelList(names) };
+        Self { model, ..self.clone() }
+    }
+
+    /// With only those named models that the default ladder or an agent type has.
+    pub(crate) fn without_other_models(&self) -> Self {
+        let of_types = self.agent.types.values().filter_map(|kind| kind.model.as_ref());
+        let kept: Vec<&String> = of_types.chain(&self.model.0).collect();
+        let mut settings = self.clone();
+        settings.models.retain(|name, _| kept.contains(&name));
+        settings
+    }
+
     pub(crate) fn add_model(&mut self, name: &str, model: &serde_json::Value) -> Result<()> {
         read_entry(model).map(|model| drop(self.models.insert(name.to_owned(), model)))
     }

@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use custom::{Tool, ToolOutput};
 use futures_util::future::BoxFuture;
 pub use mcp::McpServers;
-pub use root::{Root, follow_links};
+pub use root::Root;
 use serde::de::DeserializeOwned;
 pub use site::{Chore, Site, Undone};
 pub use toolbox::{Toolbox, built_in};

@@ -20,6 +20,8 @@ mod library;
 mod local;
 mod map;
 mod mcp;
+#[cfg(feature = "server")]
+mod mcp_server;
 mod outside;
 mod pipelines;
 mod processes;

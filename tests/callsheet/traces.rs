@@ -17,7 +17,8 @@ fn collector() -> Server {
 fn traced(model: &Server, collector: &Server) -> Project {
     Project::new(model)
         .with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
-        // The test machine may be very busy.
+        // However busy the machine is, a small run is then one export, at its exit.
+        .with("OTEL_BSP_SCHEDULE_DELAY", "600000")
         .with("OTEL_EXPORTER_OTLP_TIMEOUT", "60000")
 }
 
@@ -152,8 +153,7 @@ fn an_error_has_a_type_and_its_message_counts_as_content() {
 fn a_cancelled_run_and_a_detached_one_send_their_spans() {
     let (model, collector) =
         (Server::replies([Response::hang(), Response::text("hi")]), collector());
-    // So that only an exit sends anything.
-    let project = traced(&model, &collector).with("OTEL_BSP_SCHEDULE_DELAY", "600000");
+    let project = traced(&model, &collector);
     let running = project.start("ask go");
     model.wait_for(1);
     running.signal(Signal::TERM).exits(130);

@@ -107,7 +107,7 @@ impl FlowEffects {
     fn next_row(&mut self, at: At, job: &Job) -> Result<(Row, Option<Error>)> {
         if at.scope != 0 && !self.open.contains_key(&at) {
             let (frame, nothing) = (&self.scopes[&at.scope].frame, Json::of(&()));
-            let files = files_digest(&job.step.wiring.reuse_while, &frame.names, &job.plan.dir);
+            let files = files_digest(job, &frame.names, &job.plan.dir);
             let hash =
                 files.and_then(|files| Ok(frame.identify(job, &frame.names, &nothing, &files)?.0));
             let row = row_in(frame, at, (0, nothing), (hash.clone().unwrap_or_default(), 0));

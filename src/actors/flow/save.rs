@@ -82,6 +82,5 @@ fn destination(job: &Job, frame: &Frame) -> Result<Option<PathBuf>> {
             )));
         }
     }
-    let full = job.plan.dir.join(path);
-    rows::check_save(&full, &job.step).map(Some)
+    rows::check_save_in(&job.plan, &path, &job.step).map(Some)
 }

@@ -124,7 +124,10 @@ fn expand(node: &mut Node, at: usize, first: usize) -> Result<Vec<Node>> {
     let (spec, mut inputs, mut is_wrapper) = (&mut node.spec, None, false);
     let members = if let Some(path) = &spec.uses {
         let (path, given) = (node.file.beside(path), take(&mut spec.with));
-        let mut used = Written::read(&path)
+        let path = path.map_err(|error| node.point("uses", error))?;
+        let mut used = node
+            .file
+            .read_used(&path)
             .map_err(|error| if path.is_file() { error } else { node.point("uses", error) })?;
         if !used.spec.mcp.is_empty() || used.spec.budget.is_some() {
             let error = Error::input(

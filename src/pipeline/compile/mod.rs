@@ -52,7 +52,8 @@ impl Compiled {
         if dir.to_str().is_none() {
             return Err(Error::input("the working directory's name is not UTF-8").next("rename it"));
         }
-        let plan = empty_plan(settings, dir, pipeline.sample);
+        let plan =
+            Plan { fence: pipeline.fence.clone(), ..empty_plan(settings, dir, pipeline.sample) };
         let (nodes, reuse, notices) = Default::default();
         let mut this = Self {
             pipeline,
@@ -157,7 +158,7 @@ impl Compiled {
             if let Some(path) =
                 wiring.save.as_ref().and_then(|save| frame.names.fill("`save`", save).ok())
             {
-                let checked = crate::rows::check_save(&plan.dir.join(path), step);
+                let checked = crate::rows::check_save_in(&plan, path.as_ref(), step);
                 checked.map_err(|error| self.point(at, "save", error))?;
             }
         }
@@ -227,5 +228,6 @@ pub(crate) fn empty_plan(settings: &Settings, dir: &Path, sample: Option<u64>) -
         sample,
         onto: None,
         pipeline_file: None,
+        fence: None,
     }
 }

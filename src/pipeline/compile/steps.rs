@@ -200,7 +200,7 @@ fn as_agent(node: &Node) -> Result<Step> {
         max_turns,
         ..
     } = node.spec.clone();
-    let from_file = prompt_file.map(|path| read_text(&node.file.beside(&path))).transpose()?;
+    let from_file = prompt_file.map(|path| read_text(&node.file.beside(&path)?)).transpose()?;
     Ok(Step {
         prompt: from_file.map(|text| text.replace("\r\n", "\n")).or(prompt).unwrap_or_default(),
         system,
@@ -219,7 +219,7 @@ fn as_agent(node: &Node) -> Result<Step> {
 fn returns(node: &Node) -> Result<Option<Returns>> {
     let short = node.spec.returns.as_ref().map(|shape| schema_for(shape).map(Returns::schema));
     short
-        .or(node.spec.schema.as_ref().map(|path| Returns::schema_file(&node.file.beside(path))))
+        .or(node.spec.schema.as_ref().map(|path| Returns::schema_file(&node.file.beside(path)?)))
         .transpose()
 }
 

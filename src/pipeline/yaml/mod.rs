@@ -45,6 +45,11 @@ impl Source {
         Self::parse(&name, &read_text(path)?)
     }
 
+    /// As it was read.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// `name` stands for the file in errors.
     pub fn parse(name: &str, yaml: &str) -> Result<(Spec, Self)> {
         if yaml.len() > MAX_BYTES {

@@ -18,9 +18,9 @@ use crate::domain::fault::{Fault, FaultKind};
 use crate::domain::outside::{Briefing, Program};
 use crate::domain::secrets::is_secret;
 use crate::domain::text::Json;
+use crate::fence::follow_links;
 use crate::runners::TurnRequest;
 use crate::runners::http::fault_in_reply;
-use crate::tools::follow_links;
 
 /// A private folder that is deleted when the turn is over.
 pub struct Scratch(TempDir);

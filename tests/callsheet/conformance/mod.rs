@@ -26,6 +26,8 @@ mod aider;
 mod anthropic;
 mod cases;
 mod claude_code;
+#[cfg(feature = "server")]
+mod claude_code_as_client;
 mod claude_code_stand_in;
 mod codex;
 mod openai;

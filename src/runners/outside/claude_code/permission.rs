@@ -7,9 +7,9 @@ use similar::TextDiff;
 
 use super::wire::Request;
 use crate::domain::tooling::Effect;
+use crate::fence::follow_links;
 use crate::runners::outside::shared::ordinary_path_in;
 use crate::runners::outside::{Permit, Turn};
-use crate::tools::follow_links;
 
 pub async fn ask(turn: &Turn, request: &Request) -> Permit {
     turn.host.permit(&request.tool_name, effect(request, &turn.dir), what(request, &turn.dir)).await
