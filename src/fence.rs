@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::settings::Home;
 
 /// What callsheet keeps in its data folder.
-const STATE: [&str; 8] = [
+const STATE: [&str; 13] = [
     "runs",
     "worktrees",
     "index.db",
@@ -22,6 +22,11 @@ const STATE: [&str; 8] = [
     "index.db-journal",
     "memory.db",
     "memory.db-journal",
+"serve.token",
+"serve.db",
+"serve.db-wal",
+"serve.db-shm",
+"serve.db-journal",
 ];
 
 impl Fence {

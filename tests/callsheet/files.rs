@@ -151,7 +151,7 @@ fn writes_stay_inside_and_away_from_git_secrets_and_our_own_files() {
         ),
         ("to git", &[".git/config", ".GIT/config", "a/.git", "new/.Git/a", "hooks/pre-commit"]),
         ("callsheet's own", &["state/config.toml", "dotfiles/mine.toml", "state/RUNS/a.db"]),
-        ("callsheet's own", &["state/index.db-wal", "state/worktrees/one/a"]),
+        ("callsheet's own", &["state/index.db-wal", "state/serve.token", "state/worktrees/one/a"]),
         ("off limits", &[".env", "new/.ssh/config", "key"]),
         ("folder", &["", "a", "new/", "pipe"]),
         ("os error", &["loop", "a/b/c"]),
