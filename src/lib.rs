@@ -32,16 +32,18 @@ mod workspace;
 
 pub use actors::CONTENT_TARGET;
 pub use api::{
-    Builder, Callsheet, Decided, Events, Guest, Health, Progress, Removed, Replayed, Run, Scope,
-    Steered, StoredRun, Sweep, Terms, Watch, Which,
+    Browser, Builder, Callsheet, Conversation, Decided, Events, Guest, Health, Overview, Progress,
+    Removed, Replayed, Run, Scope, Steered, StoredRun, Sweep, Terms, Watch, Which,
 };
 #[cfg(feature = "cluster")]
 pub use api::{Worker, WorkerOptions};
+pub use domain::activity::{Activity, Slice, Span};
 pub use domain::agent::Lack;
 pub use domain::checks::Check;
 pub use domain::conversation::{Message, Reply, Stop, ToolCall, ToolResult};
 pub use domain::event::{EventKind, RunEvent};
 pub use domain::fault::{Fault, FaultKind};
+pub use domain::graph::GraphStep;
 pub use domain::mail::Steer;
 pub use domain::memory::{Percept, Producer};
 pub use domain::money::{Usage, Usd};

@@ -1,5 +1,6 @@
 //! The public API: plain async Rust that works from any tokio runtime.
 
+mod browse;
 mod equip;
 mod estimate;
 mod events;
@@ -19,6 +20,7 @@ mod worker;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use browse::{Browser, Conversation, Overview};
 pub use events::{Events, Watch};
 pub use guest::{Guest, Terms};
 pub use memory::Scope;

@@ -394,11 +394,7 @@ fn tool_started(call: &ToolCall) -> EventKind {
 }
 
 fn of_news(news: &News) -> Vec<Option<EventKind>> {
-    let status = match (news.is_error, news.digest) {
-        (true, _) => ItemStatus::Failed,
-        (false, Some(_)) => ItemStatus::Ok,
-        (false, None) => ItemStatus::Pending,
-    };
+    let status = news.status();
     let finished = EventKind::AgentFinished {
         step: None,
         index: news.index,

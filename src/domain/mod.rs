@@ -3,6 +3,7 @@
 //! Whatever derives `Deserialize` here is stored in run files, so its shape is part of the format
 //! that every later release must open.
 
+pub mod activity;
 pub mod agent;
 pub mod checks;
 pub mod conversation;
@@ -12,6 +13,7 @@ pub mod event;
 pub mod fault;
 pub mod flow;
 pub mod frame;
+pub mod graph;
 pub mod ids;
 pub mod inputs;
 pub mod ledger;

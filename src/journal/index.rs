@@ -57,6 +57,14 @@ impl Index {
 
     /// Every run's report, newest first, and the errors of those that cannot be read.
     pub fn reports(&mut self) -> Result<(Vec<Report>, Vec<Error>)> {
+        self.reports_by(|file| file.report(false))
+    }
+
+    /// The same, where `read` gives the report of a run that has changed, as if nobody owned it.
+    pub fn reports_by(
+        &mut self,
+        read: impl Fn(RunFile) -> Result<Report>,
+    ) -> Result<(Vec<Report>, Vec<Error>)> {
         let mut cached: HashMap<String, (String, String)> = self
             .db
             .prepare("SELECT run, stamp, report FROM reports")?
@@ -70,7 +78,7 @@ impl Index {
                 match known.and_then(|(_, json)| serde_json::from_str::<Report>(&json).ok()) {
                     Some(report) => Ok(report),
                     None => RunFile::open(&self.store.path(&id))
-                        .and_then(|file| file.report(false))
+                        .and_then(&read)
                         .inspect(|report| fresh.push((id.clone(), stamp, Json::of(report)))),
                 };
             match report {

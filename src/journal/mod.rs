@@ -3,6 +3,7 @@
 //! `entries` and `rows` are the truth. `outcomes` and `run.last_ending` only point into `entries`,
 //! so that a finished item or run loads without a fold.
 
+mod browse;
 mod draft;
 mod index;
 mod memory;
@@ -16,7 +17,7 @@ use std::path::Path;
 pub use draft::Draft;
 pub use index::Index;
 pub use memory::{Memory, SessionInfo};
-pub use reader::{END, Row, RunFile};
+pub use reader::{END, Row, RunFile, Totals};
 use rusqlite::{Connection, params};
 pub use shared::SharedFile;
 pub use store::{Ownership, Store};

@@ -30,12 +30,20 @@ const SMALL_OUTPUT_BYTES: usize = 16 << 10;
 pub const END: Seq = i64::MAX as Seq;
 
 pub struct RunFile {
-    file: Database,
+    pub(super) file: Database,
     pub id: String,
     pub plan: Arc<Plan>,
     pub started: Timestamp,
     /// How far children's entries have been indexed.
     indexed: Cell<Seq>,
+}
+
+/// A run's totals as of entry `upto`, and its ending if it has not gone on since.
+#[derive(Default)]
+pub struct Totals {
+    pub tally: Tally,
+    ending: Option<Arc<Ending>>,
+    pub upto: Seq,
 }
 
 /// A row that has no outcome yet.
@@ -58,7 +66,7 @@ impl Row {
     }
 }
 
-struct Database {
+pub(super) struct Database {
     db: Connection,
     path: PathBuf,
 }
@@ -154,28 +162,44 @@ impl RunFile {
 
     /// The totals, and the ending if the run has not gone on since.
     pub fn tally(&self) -> Result<(Tally, Option<Arc<Ending>>)> {
-        let sql = "SELECT * FROM entries WHERE seq = (SELECT last_ending FROM run)";
-        let (mut tally, mut ending, after) = match self.file.entry(sql, [])? {
-            Some(Entry { fact: Fact::Ended(end), seq, .. }) => (end.tally.clone(), Some(end), seq),
-            _ => (Tally::default(), None, 0),
-        };
-        self.each_entry(after, END, |entry| {
-            tally.add(&entry);
-            ending = if let Fact::Ended(end) = entry.fact { Some(end) } else { None };
+        let mut totals = Totals::default();
+        self.catch_up(&mut totals)?;
+        Ok((totals.tally, totals.ending))
+    }
+
+    /// Takes in what is new to `totals`, from the last ending if that is.
+    pub fn catch_up(&self, totals: &mut Totals) -> Result<()> {
+        let sql = "SELECT * FROM entries WHERE seq = (SELECT last_ending FROM run) AND seq > ?";
+        if let Some(Entry { fact: Fact::Ended(end), seq, .. }) =
+            self.file.entry(sql, [totals.upto])?
+        {
+            *totals = Totals { tally: end.tally.clone(), ending: Some(end), upto: seq };
+        }
+        self.each_entry(totals.upto, END, |entry| {
+            totals.tally.add(&entry);
+            totals.upto = entry.seq;
+            totals.ending = if let Fact::Ended(end) = entry.fact { Some(end) } else { None };
             Ok(())
-        })?;
-        Ok((tally, ending))
+        })
     }
 
     /// The run as it stands. `owned` says whether a process has it now.
     pub fn report(&self, owned: bool) -> Result<Report> {
-        let (tally, ending) = self.tally()?;
+        let mut totals = Totals::default();
+        self.catch_up(&mut totals)?;
+        self.report_of(&totals, owned)
+    }
+
+    pub fn report_of(&self, Totals { tally, ending, .. }: &Totals, owned: bool) -> Result<Report> {
         let unfinished = match owned {
             true => Status::Running,
             false if tally.is_queued() => Status::Queued,
             false => Status::Interrupted,
         };
-        self.report_with(&tally, ending.map_or(unfinished.into(), |end| end.verdict.clone()))
+        self.report_with(
+            tally,
+            ending.as_ref().map_or(unfinished.into(), |end| end.verdict.clone()),
+        )
     }
 
     pub fn is_queued(&self) -> Result<bool> {
@@ -332,12 +356,7 @@ impl RunFile {
         let sql = "SELECT e.seq, e.at, e.agent, e.fact, r.place, r.item
                    FROM rows r LEFT JOIN outcomes o USING (place) LEFT JOIN entries e USING (seq)
                    WHERE r.place >= ?1 AND r.place < ?2 AND (NOT ?3 OR NOT o.ok) ORDER BY r.place";
-        let decode = |row: &rusqlite::Row<'_>| {
-            let entry = row.get::<_, Option<Seq>>(0)?.map(|_| decode_entry(row)).transpose()?;
-            let (index, item) =
-                (row.get::<_, u64>(4)? - place(step, 0), Json::parse(row.get_ref(5)?.as_str()?)?);
-            Ok(Record::of(index, item, entry.and_then(outcome_in).as_ref()))
-        };
+        let decode = |row: &rusqlite::Row<'_>| decode_record(step, row);
         self.file.each(sql, (place(step, 0), place(step + 1, 0), only_failed), decode, visit)
     }
 
@@ -445,7 +464,7 @@ impl RunFile {
 
 impl Database {
     /// Visits the rows of a query while `visit` says go on.
-    fn each<T>(
+    pub(super) fn each<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -462,7 +481,7 @@ impl Database {
         Ok(())
     }
 
-    fn all<T>(
+    pub(super) fn all<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -503,7 +522,7 @@ impl Database {
     }
 }
 
-fn decode_entry(row: &rusqlite::Row<'_>) -> Decoded<Entry> {
+pub(super) fn decode_entry(row: &rusqlite::Row<'_>) -> Decoded<Entry> {
     let seq = row.get(0)?;
     let fact = serde_json::from_str(row.get_ref(3)?.as_str()?);
     Ok(Entry {
@@ -512,6 +531,14 @@ fn decode_entry(row: &rusqlite::Row<'_>) -> Decoded<Entry> {
         agent: row.get_ref(2)?.as_str_or_null()?.map(AgentId::from),
         fact: fact.map_err(|error| format!("entry {seq}: {error}"))?,
     })
+}
+
+/// From an outcome's entry, which may be null, and then its row's place and item.
+pub(super) fn decode_record(step: usize, row: &rusqlite::Row<'_>) -> Decoded<Record> {
+    let entry = row.get::<_, Option<Seq>>(0)?.map(|_| decode_entry(row)).transpose()?;
+    let (index, item) =
+        (row.get::<_, u64>(4)? - place(step, 0), Json::parse(row.get_ref(5)?.as_str()?)?);
+    Ok(Record::of(index, item, entry.and_then(outcome_in).as_ref()))
 }
 
 fn outcome_in(entry: Entry) -> Option<Outcome> {

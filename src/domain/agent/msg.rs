@@ -15,6 +15,7 @@ use crate::domain::memory::Percept;
 use crate::domain::money::Usd;
 use crate::domain::outside::BackendSession;
 use crate::domain::permissions::Approval;
+use crate::domain::report::ItemStatus;
 use crate::domain::routing::Verdict;
 use crate::domain::session::Session;
 use crate::domain::text::{Json, Text};
@@ -254,6 +255,14 @@ pub struct News {
 }
 
 impl News {
+    pub fn status(&self) -> ItemStatus {
+        match (self.is_error, self.digest) {
+            (true, _) => ItemStatus::Failed,
+            (false, Some(_)) => ItemStatus::Ok,
+            (false, None) => ItemStatus::Pending,
+        }
+    }
+
     pub fn result_for(&self, call_id: &str) -> ToolResult {
         ToolResult {
             call_id: call_id.to_owned(),
