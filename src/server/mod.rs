@@ -3,6 +3,7 @@
 //! Each run is a process of its own, and all that the daemon knows is on disk before it is acted
 //! on. So there is no shutting down: it may be killed at any moment.
 
+mod dashboard;
 mod error;
 mod extract;
 mod guard;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use axum::serve::ListenerExt;
-use callsheet::{Callsheet, Error, Home, Result, Settings};
+use callsheet::{Browser, Callsheet, Error, Home, Result, Settings};
 use tokio::net::TcpListener;
 
 use crate::cli::signals::Signals;
@@ -54,6 +55,7 @@ struct Daemon {
     config: Option<PathBuf>,
     queue: Arc<Queue>,
     streams: Streams,
+    browser: Browser,
     timers: Vec<Timer>,
 }
 
@@ -75,12 +77,18 @@ pub async fn serve(
 
     queue.take_up()?;
     let streams = Streams::start(callsheet.clone(), queue.clone())?;
-    let (callsheet, home) = (callsheet.clone(), home.clone());
-    let daemon = Arc::new(Daemon { callsheet, home, config, queue, streams, timers });
+    let (browser, callsheet, home) = (callsheet.browser(), callsheet.clone(), home.clone());
+    let daemon = Arc::new(Daemon { callsheet, home, config, queue, streams, browser, timers });
     schedule::keep_all(&daemon)?;
 
-    let table = [runs::routes(), steering::routes(), streams::routes(), results::routes()];
-    let router = routes::router(table.into_iter().flatten().collect());
+    let table = [
+        runs::routes(),
+        steering::routes(),
+        streams::routes(),
+        results::routes(),
+        dashboard::routes(),
+    ];
+    let router = routes::router(table.into_iter().flatten().collect()).merge(dashboard::files());
     let app = guard.protect(router).with_state(daemon);
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     tokio::select! {

@@ -9,6 +9,8 @@ mod budget;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod conformance;
+#[cfg(feature = "server")]
+mod dashboard;
 mod docs;
 mod events;
 mod fetch;
