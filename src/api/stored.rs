@@ -12,7 +12,7 @@ use crate::domain::money::Usd;
 use crate::domain::replay::Replay;
 use crate::domain::report::{Record, Report};
 use crate::domain::text::Json;
-use crate::error::Result;
+use crate::error::{Result, unknown};
 use crate::journal::{END, RunFile, Store};
 use crate::rows::Format;
 use crate::settings::Home;
@@ -129,6 +129,20 @@ impl StoredRun {
     /// Writes one record for each input row, in input order.
     pub fn write_records(&self, format: Format, to: impl Write + Send) -> Result<()> {
         self.file.records().write(format, to)
+    }
+
+    /// The same for the top-level step of this name.
+    pub fn write_records_of(
+        &self,
+        step: &str,
+        format: Format,
+        to: impl Write + Send,
+    ) -> Result<()> {
+        let plan = &self.file.plan;
+        let names: Vec<_> = plan.members(None).map(|at| plan.path_of(at)).collect();
+        let at = names.iter().position(|name| name == step);
+        let at = at.ok_or_else(|| unknown("step", step, names.iter().map(String::as_str)))?;
+        self.file.records_of(at).write(format, to)
     }
 
     /// Visits every event that is stored so far.

@@ -303,7 +303,10 @@ impl RunFile {
 
     /// The last step's records, ready to be written out.
     pub fn records(&self) -> Output<'_> {
-        let at = self.plan.last_step();
+        self.records_of(self.plan.last_step())
+    }
+
+    pub fn records_of(&self, at: usize) -> Output<'_> {
         Output {
             step: &self.plan.steps[at],
             records: Box::new(move |sink| self.each_row(at, sink)),

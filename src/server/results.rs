@@ -30,6 +30,8 @@ pub fn routes() -> Vec<Route> {
 struct Download {
     #[serde(default)]
     format: Kind,
+    /// A top-level step's name. By default, the last step.
+    step: Option<String>,
 }
 
 /// The kind of file. By default it is JSON Lines.
@@ -62,7 +64,7 @@ impl Kind {
 async fn download(
     State(daemon): State<Shared>,
     RunId(run): RunId,
-    Params(Download { format }): Params<Download>,
+    Params(Download { format, step }): Params<Download>,
 ) -> ApiResult<Response> {
     let (extension, media_type) = format.extension_and_media_type();
     let disposition = format!("attachment; filename=\"{run}.{extension}\"");
@@ -70,7 +72,11 @@ async fn download(
     // failure is an error rather than a table that is cut short.
     let written = blocking(move || {
         let mut file = tempfile::tempfile_in(&daemon.home.data).map_err(Error::system)?;
-        daemon.callsheet.open(&run)?.write_records(extension.parse()?, &file)?;
+        let (stored, format) = (daemon.callsheet.open(&run)?, extension.parse()?);
+        match step {
+            Some(step) => stored.write_records_of(&step, format, &file)?,
+            None => stored.write_records(format, &file)?,
+        }
         let length = file.stream_position().map_err(Error::system)?;
         file.rewind().map_err(Error::system)?;
         Ok((file, length))

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -56,19 +55,17 @@ impl Chromium {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
         flags.extend(geteuid().is_root().then_some("--no-sandbox"));
-        let prefs = json!({"download.default_directory": this.downloaded("")});
         let wanted = json!({
-            "goog:chromeOptions": {"args": flags, "prefs": prefs},
+            "goog:chromeOptions": {"args": flags},
             "goog:loggingPrefs": {"browser": "ALL"},
         });
         let session = this.post("", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         this.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        this.visit(page);
+        let saving = json!({"behavior": "allow", "downloadPath": this.home.path()});
+        let saving = json!({"cmd": "Browser.setDownloadBehavior", "params": saving});
+        this.post("/goog/cdp/execute", saving).unwrap();
+        this.post("/url", json!({"url": page})).unwrap();
         this
-    }
-
-    pub fn visit(&self, page: &str) {
-        self.post("/url", json!({"url": page})).unwrap();
     }
 
     /// The value of a JavaScript expression.
@@ -103,6 +100,8 @@ impl Chromium {
         self.retry(selector, || {
             let found = self.post("/element", json!({"using": "css selector", "value": selector}));
             let element = found.ok()?.as_object()?.values().next()?.as_str()?.to_owned();
+            // What is still to arrive could move it between the aim and the click.
+            self.has(0, ".loading");
             self.post(&format!("/element/{element}/click"), json!({})).ok()
         });
         self
@@ -129,7 +128,7 @@ impl Chromium {
     /// Waits for a download, and returns its text.
     #[track_caller]
     pub fn download(&self, name: &str) -> String {
-        let read = || std::fs::read_to_string(self.downloaded(name)).ok();
+        let read = || std::fs::read_to_string(self.home.path().join(name)).ok();
         self.retry(name, || read().filter(|text| !text.is_empty()))
     }
 
@@ -141,10 +140,6 @@ impl Chromium {
             "performance.getEntriesByType('resource').map((it) => new URL(it.name).origin)";
         let origins = self.evaluate(&format!("[...new Set({origins})]"));
         assert_eq!(origins, json!([self.evaluate("location.origin")]));
-    }
-
-    fn downloaded(&self, name: &str) -> PathBuf {
-        self.home.path().join("downloads").join(name)
     }
 
     #[track_caller]

@@ -52,7 +52,7 @@ fn a_failed_row_is_found_opened_downloaded_and_retried() {
     page.click("dialog header button").has(0, "dialog");
 
     page.click("[aria-label='Download jsonl']");
-    assert_eq!(lines(&page.download(&format!("{run}.jsonl"))).len(), 30);
+    assert_eq!(lines(&page.download(&format!("{run}-map.jsonl"))).len(), 30);
 
     server.rescript(|call| Response::text(call.prompt()));
     page.click("#resume").shows(".titles", "ok").shows("#results", "Nothing has failed");
@@ -96,10 +96,10 @@ fn a_message_reaches_the_agent_and_the_run_can_be_cancelled() {
     server.wait_for(1);
     let (_daemon, page) = open(&project, &format!("/runs/{run}"));
     page.click(".send [name=now]").click(".send textarea").press("try the cellar").press(ENTER);
-    page.shows(".send", "Sent.").shows("#conversation .user", "try the cellar");
+    page.shows("#conversation .user", "try the cellar");
     server.wait_for(2);
     assert!(server.calls()[1].body.to_string().contains("try the cellar"));
-    assert_eq!(page.evaluate("document.activeElement.value"), "");
+    page.until("document.activeElement.value === ''");
 
     page.click("#cancel").shows(".titles", "cancelled").has(1, "#resume");
     project.run(&format!("wait {run}")).exits(130);

@@ -96,6 +96,16 @@ fn looking_at_a_live_run_again_and_again_adds_up_to_its_report() {
 }
 
 #[test]
+fn any_top_level_step_can_be_downloaded() {
+    let project = Project::new(&Server::echo());
+    project.rows(3).write("p.yaml", TWO_STEPS).run("run p.yaml").exits(0);
+    let (daemon, run) = (Daemon::start(&project, ""), project.latest_id());
+    let download = |step| daemon.get(&format!("/api/runs/{run}/results?step={step}"));
+    assert_eq!(column(&download("each").text(), "output"), echoes(3));
+    download("eech").refuses(400, "did you mean `each`");
+}
+
+#[test]
 fn a_conversation_names_its_children() {
     let project = Project::new(&Server::start(delegate));
     project.run("ask lead --tools agent").exits(0);

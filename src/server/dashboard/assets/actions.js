@@ -123,14 +123,18 @@ export function controls({ run, status, lacks, budget_usd }) {
   ];
 }
 
-/** Buttons that save the run's result. @param {string} run */
-export function downloads(run) {
+/** Buttons that save a step's rows. @type {(run: string, step: string) => View} */
+export function downloads(run, step) {
   const name = `download ${run}`;
   // A plain link could not carry the token.
   const save = (/** @type {string} */ format) => async () => {
-    const file = await (await call(`${pathOf(run)}/results?format=${format}`)).blob();
+    const query = new URLSearchParams({ format, step });
+    const file = await (await call(`${pathOf(run)}/results?${query}`)).blob();
     const href = URL.createObjectURL(file);
-    Object.assign(document.createElement("a"), { href, download: `${run}.${format}` }).click();
+    Object.assign(document.createElement("a"), {
+      href,
+      download: `${run}-${step}.${format}`,
+    }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
     return "";
   };
@@ -138,7 +142,6 @@ export function downloads(run) {
     const onclick = () => act(name, "Preparing…", save(format));
     return h("button", { onclick, "aria-label": `Download ${format}` }, format.toUpperCase());
   };
-  const title = "The run's result, which is that of its last step";
   const buttons = ["csv", "xlsx", "jsonl"].map(button);
-  return h("div.downloads", { title }, outcome(name), h("span.muted", {}, "Download"), buttons);
+  return h("div.downloads", {}, outcome(name), h("span.muted", {}, "Download all"), buttons);
 }

@@ -16,13 +16,15 @@ export const token = {
  * @param {object} [body] makes it a POST
  */
 export async function call(path, body) {
-  const headers = { authorization: `Bearer ${token.get()}`, "content-type": "application/json" };
+  const given = token.get();
+  const headers = { authorization: `Bearer ${given}`, "content-type": "application/json" };
   const request = body ? { headers, method: "POST", body: JSON.stringify(body) } : { headers };
   const response = await fetch(`api/${path}`, request).catch(() => {
     throw new Error("The daemon does not answer. Is `callsheet serve` still running?");
   });
   if (response.ok) return response;
-  if (response.status === 401) {
+  // A new token may have been given meanwhile.
+  if (response.status === 401 && given === token.get()) {
     sessionStorage.removeItem("token");
     token.wasRefused = true;
   }

@@ -24,6 +24,8 @@ const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 const list = new Resource();
 let path = route().path;
 let page = pageAt(path);
+/** @type {HTMLDialogElement | null} */
+let openDialog = null;
 
 /** @type {(path: string) => Page} */
 function pageAt(path) {
@@ -97,13 +99,16 @@ function redraw() {
   draw(root, [topBar(waiting), h("main", { key: path, tabindex: -1 }, content)]);
   // Whoever has read a conversation to its end wants to see what follows.
   for (const log of logs) log.scrollTop = log.scrollHeight;
+  // Only a new one, since one that has just been closed stays until the address has changed.
   const dialog = root.querySelector("dialog");
-  if (dialog && !dialog.open) dialog.showModal();
+  if (dialog !== openDialog) dialog?.showModal();
+  openDialog = dialog;
 }
 
-/** @param {Element} log */
+/** A drawer opens at the prompt, and an `ask` at its latest turn. @param {Element} log */
 const isAtItsEnd = (log) =>
-  log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 4;
+  (log.scrollTop > 0 || !log.closest("dialog")) &&
+  log.scrollHeight - log.scrollTop - log.clientHeight < 4;
 
 async function refresh() {
   if (token.get()) {

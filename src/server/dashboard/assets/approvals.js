@@ -56,9 +56,13 @@ function approvalForm(run, approval) {
     // It would approve, and the note may be a reason to deny.
     if (event.key === "Enter") event.preventDefault();
   };
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    // The second half of a double click may land on the request that has moved up meanwhile.
+    if (event.detail > 1) event.preventDefault();
+  };
   const { lines, view } = request(approval);
   /** @type {(look: string, value: string, text: string) => View} */
-  const button = (look, value, text) => h(look, { name: "answer", value }, text);
+  const button = (look, value, text) => h(look, { name: "answer", value, onclick }, text);
   return h(
     "form.approval",
     { key: id, onsubmit },

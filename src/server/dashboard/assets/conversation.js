@@ -124,7 +124,11 @@ export class Conversation {
     const events = this.#events;
     const parent = this.agent.split(".").slice(0, -1).join(".");
     const hasReplied = !!events?.some((it) => it.type === "message" && it.role === "assistant");
-    const below = agentsIn(this.#below).map((one) =>
+    // Children that start together are stored in any order.
+    const place = (/** @type {{ agent: string }} */ { agent }) =>
+      Number(/\.a(\d+)$/.exec(agent)?.[1] ?? 0);
+    const inOrder = agentsIn(this.#below).sort((a, b) => place(a) - place(b));
+    const below = inOrder.map((one) =>
       h(
         "li",
         { key: one.agent },

@@ -88,7 +88,11 @@ function node({ step, members, x, y, height }, { report, steps }, chosen) {
     h("span.head", {}, h("strong", {}, step.name), badge(status)),
     h("small", {}, step.models.join(" → ") || KINDS[step.kind]),
     progress(step.items),
-    h("small", {}, step.items.total ? tally(step.items) : "no items"),
+    h(
+      "small",
+      {},
+      step.items.total ? tally(step.items) : status === "pending" ? "not begun" : "no items",
+    ),
     members.map(member),
   );
 }

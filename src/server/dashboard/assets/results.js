@@ -94,10 +94,12 @@ export class Results {
     ]);
     const title = overview.report.command === "run" ? `Results of ${step.name}` : "Results";
     const { value, error } = this.rows;
-    const none = failed ? empty("Nothing has failed") : empty("This step has no rows");
+    const none = failed
+      ? empty("Nothing has failed")
+      : empty(step.status === "pending" ? "This step has not begun" : "This step has no rows");
     const headings = [">Row", "Status", "Input", "Output", "Model"];
     return card(
-      { id: "results", title, beside: [filter, downloads(overview.report.run)] },
+      { id: "results", title, beside: [filter, downloads(overview.report.run, step.name)] },
       problem(error),
       !value ? loading() : value.length ? table(headings, value.map(row)) : none,
       total > PAGE_ROWS && pager(skip, total),

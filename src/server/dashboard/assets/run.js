@@ -26,7 +26,7 @@ function figures({ items, usage, cost_usd, budget_usd, saved_usd, costs, failed_
     "dl.tiles",
     {},
     tile(
-      "Items",
+      "Items finished",
       `${count(items.ok + items.failed)} of ${count(items.total)}`,
       note(
         `${count(items.ok)} ok`,
@@ -62,8 +62,9 @@ function drawer(talk, overview) {
   const close = (/** @type {Event} */ { currentTarget }) =>
     /** @type {Element} */ (currentTarget).closest("dialog")?.close();
   // The dialog itself is hit only beside its content.
-  const onclick = (/** @type {Event} */ event) =>
-    event.target === event.currentTarget && close(event);
+  const onclick = (/** @type {Event} */ event) => {
+    if (event.target === event.currentTarget) close(event);
+  };
   const onclose = () => location.assign(linkWith({ agent: null }));
   return h(
     "dialog",

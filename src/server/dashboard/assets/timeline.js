@@ -79,8 +79,9 @@ export class Timeline {
     if (!activity.spans.length) return card(head, empty("No agent has started"));
     // In a swarm bars come and go too fast to aim at, so they hold still for whoever tries.
     const isAimedAt = document.querySelector(".packed .lanes:is(:hover, :has(:focus-visible))");
-    if (!isAimedAt || !this.#shown) this.#shown = activity;
     const { all_spans, spans } = activity;
+    const isMoving = all_spans > spans.length && spans.some(({ status }) => !status);
+    if (!isAimedAt || !isMoving || !this.#shown) this.#shown = activity;
     const some = all_spans > spans.length ? `, the latest ${count(spans.length)} as bars` : "";
     const note =
       this.#shown === activity ? plural(all_spans, "agent") + some : "Held while you look";

@@ -19,7 +19,7 @@ export function progress({ total, ok, failed }) {
 
 /** @param {Items} items */
 export const tally = ({ total, ok, failed }) => [
-  `${count(ok)} of ${count(total)}`,
+  `${count(ok)} of ${count(total)} ok`,
   failed > 0 && h("span.bad", {}, ` · ${count(failed)} failed`),
 ];
 
