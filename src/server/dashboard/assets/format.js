@@ -16,7 +16,8 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 /** With more digits for amounts that cents would hide. @param {number | null} usd */
 export function dollars(usd) {
   if (usd === null) return "unknown";
-  return usd === 0 || usd >= 0.1 ? cents.format(usd) : `$${usd.toFixed(usd < 0.001 ? 6 : 4)}`;
+  const isInCents = usd >= 0.1 || usd === Number(usd.toFixed(2));
+  return isInCents ? cents.format(usd) : `$${usd.toFixed(usd < 0.001 ? 6 : 4)}`;
 }
 
 /** @param {Usage} usage */

@@ -34,11 +34,12 @@ function onkeydown(event) {
 }
 
 /** @type {(activity: Activity, steps: Step[]) => View} */
-function bars({ spans, worked_ms }, steps) {
+function bars({ spans }, steps) {
   const isNamed = spans.length <= MOST_NAMED;
   const lanes = isNamed ? spans.map((_, at) => at) : lanesOf(spans);
   const start = Math.min(...spans.map(({ from_ms }) => from_ms));
-  const length = Math.max(1, worked_ms - start);
+  const end = Math.max(...spans.map(({ to_ms }) => to_ms));
+  const length = Math.max(1, end - start);
   const views = spans.map((span, at) => {
     const [name, status] = [agentName(steps, span), span.status ?? "running"];
     const label = `${name}: ${status}, ${duration(span.to_ms - span.from_ms)}`;
@@ -64,7 +65,7 @@ function bars({ spans, worked_ms }, steps) {
       { style, onkeydown, role: "group", "aria-label": "Agents, by arrow keys" },
       views,
     ),
-    timeAxis(start, worked_ms),
+    timeAxis(start, end),
   );
 }
 
