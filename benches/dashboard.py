@@ -69,11 +69,21 @@ def webdriver(url: str, body: object = None) -> Any:
 
 
 @contextlib.contextmanager
+def chromedriver(folder: Path) -> Iterator[str]:
+    """Yields its port. It takes a free IPv6 one, and gives up if IPv4 has that number in use."""
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+    for _ in range(10):
+        with running(["chromedriver", "--port=0"], environment) as lines:
+            if started := next((line for line in lines if "successfully" in line), None):
+                yield started.split()[-1].rstrip(".")
+                return
+    raise SystemExit("chromedriver does not start")
+
+
+@contextlib.contextmanager
 def chromium(folder: Path) -> Iterator[str]:
     """Yields the URL of a WebDriver session."""
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
-    with running(["chromedriver", "--port=0"], environment) as lines:
-        port = next(line for line in lines if "successfully" in line).split()[-1].rstrip(".")
+    with chromedriver(folder) as port:
         flags = [*FLAGS, "--window-size=1400,1200", *(["--no-sandbox"] * (os.geteuid() == 0))]
         wanted = {"goog:chromeOptions": {"args": flags}, "timeouts": {"script": 300_000}}
         sessions = f"http://127.0.0.1:{port}/session"

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -31,13 +32,8 @@ pub struct Chromium {
 impl Chromium {
     pub fn open(page: &str) -> Self {
         let home = TempDir::new().unwrap();
-        let mut driver = Command::new("chromedriver");
-        driver.arg("--port=0").env_clear().env("PATH", std::env::var("PATH").unwrap());
-        driver.env("HOME", home.path()).env("TMPDIR", home.path());
-        let mut driver = driver.stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let started = lines.find(|line| line.contains("successfully")).unwrap();
-        let port = started.trim_end_matches('.').rsplit(' ').next().unwrap();
+        // It takes a free IPv6 port, and gives up if that number happens to be in use for IPv4.
+        let (driver, port) = (0..10).find_map(|_| start_driver(home.path())).unwrap();
         let mut this = Self {
             driver,
             url: format!("http://127.0.0.1:{port}/session"),
@@ -166,6 +162,20 @@ impl Chromium {
             value.map(|mut all| all["value"].take()).ok_or(text)
         })
     }
+}
+
+/// chromedriver, and the port that it listens on.
+fn start_driver(home: &Path) -> Option<(Child, String)> {
+    let mut driver = Command::new("chromedriver");
+    driver.arg("--port=0").env_clear().env("PATH", std::env::var("PATH").unwrap());
+    driver.env("HOME", home).env("TMPDIR", home).stdout(Stdio::piped()).process_group(0);
+    let mut driver = driver.spawn().expect("chromedriver should be on PATH");
+    let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    let Some(started) = lines.find(|line| line.contains("successfully")) else {
+        driver.wait().unwrap();
+        return None;
+    };
+    Some((driver, started.trim_end_matches('.').rsplit(' ').next().unwrap().to_owned()))
 }
 
 impl Drop for Chromium {
