@@ -10,7 +10,7 @@ use crate::actors::Live;
 use crate::control::Reply;
 use crate::domain::flow;
 use crate::domain::mail::Steer;
-use crate::domain::money::Usage;
+use crate::domain::money::{Usage, Usd};
 use crate::domain::permissions::{Approval, Decision};
 use crate::domain::plan::{Command, Plan};
 use crate::domain::report::{Items, Report, StepReport};
@@ -39,6 +39,8 @@ pub struct Progress {
     pub usage: Usage,
     /// `None` if the cost of any call is unknown.
     pub cost_usd: Option<f64>,
+    /// What counts against the budget: the known cost, and what is held for other calls.
+    pub committed: Usd,
     /// Why the latest call failed, until one succeeds.
     pub trouble: Option<String>,
     /// Calls that wait for an answer, oldest first.
@@ -110,6 +112,7 @@ impl Run {
             steps: StepReport::all(&self.plan, &tally),
             usage: total.usage,
             cost_usd: total.cost().map(|cost| cost.dollars()),
+            committed: tally.committed(),
             approvals: tally.approvals.pending(),
             trouble: tally.trouble,
         }
