@@ -80,7 +80,8 @@ impl Keyboard {
     }
 }
 
-fn understand(line: &str) -> Option<Decision> {
+/// The answer that a typed line gives, if it is one.
+pub fn understand(line: &str) -> Option<Decision> {
     let (word, note) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
     let note = Some(note.trim().to_owned()).filter(|note| !note.is_empty());
     let (allow, always) = match word.to_lowercase().as_str() {

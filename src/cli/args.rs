@@ -494,7 +494,7 @@ pub struct StoredRunName {
 }
 
 /// A value that is JSON is passed as JSON, and any other as text.
-fn parse_param(param: &str) -> Result<(String, Value), &'static str> {
+pub fn parse_param(param: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = parse_pair(param)?;
     Ok((name, serde_json::from_str(&value).unwrap_or_else(|_| value.into())))
 }

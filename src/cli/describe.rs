@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use callsheet::{
-    Approval, Command, Estimate, EventKind, Items, Lack, Report, Status, StepReport, Usage, Usd,
+    Approval, Command, Estimate, EventKind, Items, Json, Lack, Report, Status, StepReport, Usage,
+    Usd,
 };
 
-use super::terminal::one_line;
+use super::terminal::{one_line, reorders};
 
 pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
@@ -24,6 +25,16 @@ pub fn duration(time: Duration) -> String {
         seconds @ 3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
+}
+
+/// The rate and the time left, once anything is done.
+pub fn pace(done: u64, pending: u64, elapsed: Duration) -> Option<String> {
+    let rate = done as f64 / elapsed.as_secs_f64();
+    let left = duration(Duration::try_from_secs_f64((pending as f64 / rate).ceil()).ok()?);
+    Some(match rate < 1.0 {
+        true => format!("{:.1}/min · {left} left", rate * 60.0),
+        false => format!("{rate:.1}/s · {left} left"),
+    })
 }
 
 pub fn tokens(usage: &Usage) -> String {
@@ -124,17 +135,31 @@ fn rungs(report: &Report) -> Option<String> {
     Some(line)
 }
 
-/// All that a person needs to judge a call, with nothing in it that could disguise it.
-pub fn approval(approval: &Approval) -> String {
-    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let prompt = approval.prompt.replace(reorders, "\u{fffd}");
+/// What a tool call is about: its command, path or the like, or else all its arguments.
+pub fn subject(arguments: &Json) -> String {
+    const TELLING: [&str; 8] =
+        ["command", "pattern", "path", "file_path", "url", "description", "prompt", "reason"];
+    let fields: serde_json::Value = arguments.read().unwrap_or_default();
+    let telling = TELLING.iter().find_map(|name| fields[name].as_str());
+    telling.unwrap_or(arguments.get()).to_owned()
+}
+
+/// The lines of a command or a diff, with nothing in them that could disguise it.
+pub fn undisguised(prompt: &str) -> Vec<String> {
+    let prompt = prompt.replace(reorders, "\u{fffd}");
     // Padding must not push the start of a command off the screen.
     let all: Vec<&str> = prompt.lines().collect();
     let runs = all.chunk_by(|a, b| a.trim().is_empty() && b.trim().is_empty());
     let shown = runs.map(|run| {
         if run.len() > 1 { format!("[{} blank lines]", run.len()) } else { run[0].into() }
     });
-    let lines: String = shown.map(|line| format!("\n  │ {line}")).collect();
+    shown.collect()
+}
+
+/// All that a person needs to judge a call.
+pub fn approval(approval: &Approval) -> String {
+    let lines: String =
+        undisguised(&approval.prompt).iter().map(|line| format!("\n  │ {line}")).collect();
     let child = approval.agent.split_once('.').map(|(_, child)| format!(", for child {child}"));
     format!(
         "{} wants approval{} ({}):{lines}",

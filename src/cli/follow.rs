@@ -16,7 +16,7 @@ use super::signals::Signals;
 use super::terminal::{self, Out, tell};
 use super::{background, describe, inspect};
 
-const CANCELLED: u8 = 130;
+pub const CANCELLED: u8 = 130;
 
 pub async fn follow(
     callsheet: &Callsheet,

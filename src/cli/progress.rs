@@ -149,15 +149,8 @@ fn describe_rows(
     let done = items.ok + items.failed;
     let mut parts = vec![format!("{}/{}", count(done), count(items.total))];
     parts.extend((items.failed > 0).then(|| format!("{} failed", count(items.failed))));
-    let rate = done.saturating_sub(items.reused + earlier) as f64 / elapsed.as_secs_f64();
-    if let Ok(left) = Duration::try_from_secs_f64((items.pending() as f64 / rate).ceil()) {
-        parts.push(if rate < 1.0 {
-            format!("{:.1}/min", rate * 60.0)
-        } else {
-            format!("{rate:.1}/s")
-        });
-        parts.push(format!("{} left", duration(left)));
-    }
+    let paid_for = done.saturating_sub(items.reused + earlier);
+    parts.extend(describe::pace(paid_for, items.pending(), elapsed));
     parts.push(format!("cost {}", dollars(*cost_usd)));
     parts.join(" · ")
 }

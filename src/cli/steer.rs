@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use callsheet::{Callsheet, Command, EventKind, Result, Status, Steer, Watch};
+use callsheet::{Callsheet, Command, EventKind, Result, Status, Steer, Steered, Watch};
 
 use super::args::Message;
 use super::inspect::Log;
@@ -47,24 +47,26 @@ pub async fn send(
     let steer = if now { Steer::SayNow(text) } else { Steer::Say(text) };
     let sent = callsheet.steer(&run, agent.as_deref(), steer).await?;
     let run = &sent.run;
-    let stopped = (!sent.is_live).then(|| callsheet.open(run)?.report()).transpose()?;
-    // A swarm that was stopped is not set spending again by a remark.
-    let stays_stopped =
-        |it: &callsheet::Report| it.command != Command::Ask || it.status == Status::Queued;
-    match stopped {
-        Some(report) if stays_stopped(&report) => {
-            tell(format_args!(
-                "stored; its agents read it once the run goes on\n next: callsheet resume {run}"
-            ));
-            return Ok(ExitCode::SUCCESS);
-        }
-        Some(_) => {
-            background::revive(run, config).map_err(|error| error.at("the message is stored"))?
-        }
-        None => {}
-    }
-    tell(format_args!("sent\n next: callsheet attach {run}, or callsheet wait {run}"));
+    tell(match wake(callsheet, &sent, config)? {
+        true => format!("sent\n next: callsheet attach {run}, or callsheet wait {run}"),
+        false => format!(
+            "stored; its agents read it once the run goes on\n next: callsheet resume {run}"
+        ),
+    });
     Ok(ExitCode::SUCCESS)
+}
+
+/// Sets an `ask` going that has been told something. Returns whether the run is now under way.
+pub fn wake(callsheet: &Callsheet, sent: &Steered, config: Option<&Path>) -> Result<bool> {
+    if !sent.is_live {
+        let report = callsheet.open(&sent.run)?.report()?;
+        // A swarm that was stopped is not set spending again by a remark.
+        if report.command != Command::Ask || report.status == Status::Queued {
+            return Ok(false);
+        }
+        background::revive(&sent.run, config).map_err(|error| error.at("the message is stored"))?;
+    }
+    Ok(true)
 }
 
 pub async fn cancel(callsheet: &Callsheet, run: &str, now: bool) -> Result<ExitCode> {

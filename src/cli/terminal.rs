@@ -16,6 +16,11 @@ pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
+/// Whether it makes a terminal show the text around it in another order.
+pub fn reorders(letter: char) -> bool {
+    matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// The start of `text`, on one line of at most `width` characters.
 pub fn one_line(text: &str, width: usize) -> String {
     let mut letters =

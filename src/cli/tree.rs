@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use callsheet::{EventKind, ItemStatus, RunEvent};
 
-use super::describe::{count, dollars};
+use super::describe::{self, count, dollars};
 use super::terminal::one_line;
 
 #[derive(Default)]
@@ -17,22 +17,22 @@ pub struct Tree {
 }
 
 #[derive(Default)]
-struct Node {
+pub struct Node {
     number: u64,
     /// Among its siblings.
     place: u64,
-    label: String,
-    activity: String,
+    pub label: String,
+    pub activity: String,
     has_ended: bool,
     /// With those of its descendants.
-    tokens: u64,
-    cost: Option<f64>,
+    pub tokens: u64,
+    pub cost: Option<f64>,
     children: BTreeMap<u64, String>,
     ok: u64,
     failed: u64,
 }
 
-fn parent_of(id: &str) -> &str {
+pub fn parent_of(id: &str) -> &str {
     id.rsplit_once('.').map_or("", |(parent, _)| parent)
 }
 
@@ -41,9 +41,17 @@ impl Tree {
         Self { keeps: finished, ..Self::default() }
     }
 
+    #[cfg(feature = "tui")]
+    pub fn get(&self, id: &str) -> Option<&Node> {
+        self.nodes.get(id)
+    }
+
     pub fn add(&mut self, event: &RunEvent) {
-        let Some(id) = event.agent.as_deref() else { return };
-        let activity = match &event.kind {
+        event.agent.iter().for_each(|id| self.add_of(id, &event.kind));
+    }
+
+    pub fn add_of(&mut self, id: &str, event: &EventKind) {
+        let activity = match event {
             EventKind::AgentStarted { index, kind, description, .. } => {
                 let about = kind.as_ref().zip(description.as_ref());
                 self.start(
@@ -62,7 +70,7 @@ impl Tree {
             }
             EventKind::ToolStarted { name, .. } if name == "agent" => "waits for children".into(),
             EventKind::ToolStarted { name, arguments, .. } => {
-                one_line(&format!("{name} {}", arguments.get()), 60)
+                one_line(&format!("{name} {}", describe::subject(arguments)), 60)
             }
             EventKind::ToolFinished { name, .. } if name != "agent" => "working".into(),
             EventKind::ApprovalRequired { tool, .. } => format!("waits for approval of {tool}"),
@@ -76,7 +84,7 @@ impl Tree {
         }
     }
 
-    fn start(&mut self, id: &str, index: u64, about: Option<String>) {
+    pub fn start(&mut self, id: &str, index: u64, about: Option<String>) {
         if let Some(known) = self.nodes.get_mut(id) {
             known.has_ended = false;
             return;
