@@ -1,6 +1,6 @@
 //! The command line: results on standard output, and all else on standard error.
 
-mod approval;
+pub mod approval;
 pub mod args;
 pub mod background;
 pub mod describe;
@@ -14,7 +14,7 @@ mod progress;
 mod screen;
 pub mod signals;
 pub mod start;
-mod steer;
+pub mod steer;
 pub mod terminal;
 #[cfg(feature = "otel")]
 mod traces;
@@ -74,7 +74,7 @@ fn dispatch(command: Command, config: Option<&Path>) -> Result<ExitCode> {
             }),
         #[cfg(feature = "tui")]
         Command::Chat(chat) => {
-            context.run(false, async |callsheet| crate::tui::chat(callsheet, chat, config).await)
+            context.run(true, async |_| crate::tui::chat(chat, &home, config).await)
         }
         #[cfg(feature = "tui")]
         Command::Attach { run, events: false, plain: false, .. } if terminal::is_interactive() => {
