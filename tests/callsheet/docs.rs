@@ -76,7 +76,8 @@ pub fn obliging_project() -> Project {
 fn every_command_and_settings_example_works() {
     let manual = std::fs::read_dir(repository("docs"))
         .unwrap()
-        .map(|page| page.unwrap().path().display().to_string());
+        .map(|page| page.unwrap().path().display().to_string())
+        .filter(|page| page.ends_with(".md"));
     let mut ran = 0;
     for page in manual.chain(["README.md".into()]) {
         let project = obliging_project();

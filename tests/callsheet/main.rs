@@ -43,6 +43,8 @@ mod tables;
 mod terminal;
 #[cfg(feature = "otel")]
 mod traces;
+#[cfg(feature = "tui")]
+mod tui;
 mod window;
 mod wire;
 mod worktrees;
