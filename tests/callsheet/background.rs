@@ -33,6 +33,7 @@ fn bad_input_is_reported_before_it_detaches() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn a_detached_run_survives_the_loss_of_its_terminal() {
     let (server, gate) = Server::gated();
     let project = Project::new(&server);
