@@ -51,8 +51,8 @@ class Background(Bench):
             return int((process / "status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
         def cpu_ms() -> float:
-            threads = (process / "task").glob("*/schedstat")
-            return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
+            # The number is that of Linux's clock for another process's CPU time.
+            return 1000 * time.clock_gettime(~int(pid) << 3 | 2)
 
         time.sleep(5)
         before = cpu_ms()

@@ -1,6 +1,6 @@
-//! The way from async code to work that blocks.
+//! The way from async code to work that blocks. Both the library and the binary have this module.
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// Does work whose size depends on the input, without holding up the caller's runtime.
 pub async fn blocking<T: Send + 'static>(

@@ -81,6 +81,7 @@ pub(crate) fn unknown<'a>(
     let known: Vec<&str> = known.into_iter().collect();
     Error::input(format!("unknown {kind} `{name}`")).next(match nearest(name, &known) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => "there are none, so leave it out".into(),
         None => format!("use one of: {}", known.join(", ")),
     })
 }

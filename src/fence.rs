@@ -22,11 +22,11 @@ const STATE: [&str; 13] = [
     "index.db-journal",
     "memory.db",
     "memory.db-journal",
-"serve.token",
-"serve.db",
-"serve.db-wal",
-"serve.db-shm",
-"serve.db-journal",
+    "serve.token",
+    "serve.db",
+    "serve.db-wal",
+    "serve.db-shm",
+    "serve.db-journal",
 ];
 
 impl Fence {

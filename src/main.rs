@@ -1,10 +1,15 @@
 //! The `callsheet` command. It uses only the public library.
 
+#[cfg(any(feature = "server", feature = "tui"))]
+mod blocking;
 mod cli;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "tui")]
 mod tui;
+
+#[cfg(any(feature = "server", feature = "tui"))]
+use callsheet::{Error, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -59,7 +59,7 @@ impl Callsheet {
     pub async fn runs(&self) -> Result<Vec<Report>> {
         let this = self.clone();
         blocking(move || {
-            if this.store.ids()?.is_empty() {
+            if !this.store.exists() {
                 return Ok(Vec::new());
             }
             let (reports, errors) = Index::open(&this.store)?.reports()?;

@@ -86,9 +86,8 @@ pub fn understand(line: &str) -> Option<Decision> {
     let note = Some(note.trim().to_owned()).filter(|note| !note.is_empty());
     let (allow, always) = match word.to_lowercase().as_str() {
         "y" | "yes" => (true, false),
-        // A sentence that merely starts with "a" must not allow everything.
-        "a" if note.is_none() => (true, true),
-        "always" => (true, true),
+        // A sentence that merely starts with such a word must not allow everything.
+        "a" | "always" if note.is_none() => (true, true),
         "n" | "no" => (false, false),
         _ => return None,
     };

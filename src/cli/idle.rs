@@ -1,6 +1,6 @@
-//! A process that only waits lets go of the code that it has run.
+//! A process lets go of the code that it has run: once it has started, and whenever it only waits.
 //!
-//! Starting touches some 25 MB of the program, most of it never again. Those pages stay in the
+//! Starting touches some 30 MB of the program, most of it never again. Those pages stay in the
 //! system's cache, and come back by themselves when they are needed.
 
 use std::time::Duration;
@@ -15,12 +15,13 @@ unsafe extern "C" {
     static etext: u8;
 }
 
-pub async fn shrink_whenever_idle() {
-    let (mut at_last_look, mut at_last_shrink) = (cpu(), Duration::ZERO);
+pub async fn keep_shrinking() {
+    let (mut at_last_look, mut at_last_shrink) = (cpu(), None);
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         let now = cpu();
-        if now - at_last_look < NEXT_TO_NOTHING && now - at_last_shrink > NEXT_TO_NOTHING {
+        let is_idle = now - at_last_look < NEXT_TO_NOTHING;
+        if at_last_shrink.is_none_or(|then| is_idle && now - then > NEXT_TO_NOTHING) {
             let (start, end) = (&raw const __executable_start, &raw const etext);
             // SAFETY: these pages are mapped read-only from the program's file, so they read the
             // same afterwards.
@@ -31,7 +32,7 @@ pub async fn shrink_whenever_idle() {
                     libc::MADV_DONTNEED,
                 )
             };
-            at_last_shrink = now;
+            at_last_shrink = Some(now);
         }
         at_last_look = now;
     }

@@ -160,7 +160,7 @@ impl Context<'_> {
             .build()
             .map_err(Error::system)?;
         #[cfg(target_os = "linux")]
-        runtime.spawn(idle::shrink_whenever_idle());
+        runtime.spawn(idle::keep_shrinking());
         let code = runtime.block_on(async { command(&builder.build().await?).await });
         // After Ctrl+C, a large input may still be being read.
         runtime.shutdown_background();

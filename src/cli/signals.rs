@@ -21,6 +21,13 @@ impl Signals {
         Ok(Self { kinds: kinds.map(signal).collect::<Result<_, _>>()?, heard: 0 })
     }
 
+    /// For whoever must tidy up the terminal before any exit.
+    #[cfg(feature = "tui")]
+    pub fn and_quit(mut self) -> std::io::Result<Self> {
+        self.kinds.push(signal(SignalKind::quit())?);
+        Ok(self)
+    }
+
     pub async fn next(&mut self) {
         let each = self.kinds.iter_mut().map(|signal| Box::pin(signal.recv()));
         futures_util::future::select_all(each).await;

@@ -210,8 +210,13 @@ impl Remote {
                 }
                 (last, _) => {
                     job.is_done = true;
-                    if let (Some((mirror, seat, state)), News::Done(_)) = (copy, &last) {
-                        mirror.known = Some((seat, state));
+                    match (copy, &last) {
+                        (Some((mirror, seat, state)), News::Done(_)) => {
+                            mirror.known = Some((seat, state))
+                        }
+                        // The copy may be gone, or half made.
+                        (Some((mirror, ..)), News::Failed(_)) => mirror.known = None,
+                        _ => {}
                     }
                     return Ok(last);
                 }

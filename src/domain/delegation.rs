@@ -52,7 +52,7 @@ pub struct Brief {
     pub depth: u32,
     /// It has a worktree of its own.
     pub worktree: bool,
-    /// It works in its own worktree or an ancestor's.
+    /// It works in its own worktree or an ancestor's, where edits need no approval.
     pub in_worktree: bool,
 }
 
@@ -124,7 +124,8 @@ impl Request {
             ceiling: parent.ceiling().min(kind.permissions.unwrap_or(Permissions::Auto)),
             depth,
             worktree,
-            in_worktree: worktree || parent.is_in_worktree(),
+            // A guest's child must not get round approvals by a worktree, whose work is applied.
+            in_worktree: (worktree && parent.plan.fence.is_none()) || parent.is_in_worktree(),
         })
     }
 }

@@ -270,6 +270,12 @@ impl Report {
             .map(|(_, (step, tally))| saving(step, tally))
             .reduce(|a, b| Some(a? + b?))
             .flatten();
+        // A cancelled run asks again if it is resumed. Until then, no answer must set it going.
+        let pending = if verdict.status == Status::Cancelled {
+            Vec::new()
+        } else {
+            tally.approvals.pending()
+        };
         Self {
             run: run.to_owned(),
             status: verdict.status,
@@ -285,7 +291,7 @@ impl Report {
             projected_cost_usd: projected.map(|(cost, rows)| cost.scaled(rows, paid_for).dollars()),
             projected_items: all_rows,
             lacks: verdict.lacks,
-            approvals: tally.approvals.pending().into_iter().map(Arc::unwrap_or_clone).collect(),
+            approvals: pending.into_iter().map(Arc::unwrap_or_clone).collect(),
             branches: verdict.branches,
             costs: costs.collect(),
             rungs: rungs.collect(),

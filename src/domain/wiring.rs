@@ -12,8 +12,10 @@ use super::inputs::Inputs;
 use crate::error::{Error, Result};
 
 /// The label that every worker has.
+#[cfg(feature = "cluster")]
 pub const ANY_WORKER: &str = "any";
 /// As a step's `runs_on`: the run's own process.
+#[cfg(feature = "cluster")]
 pub const HERE: &str = "here";
 
 /// A label becomes part of a queue's name.

@@ -3,6 +3,7 @@
 //! Runs never write it. Whoever needs it first brings it up to date from the run files, so a
 //! killed run's answers are found like any other's, and deleting it loses nothing.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fs;
 
@@ -65,22 +66,22 @@ impl Index {
         &mut self,
         read: impl Fn(RunFile) -> Result<Report>,
     ) -> Result<(Vec<Report>, Vec<Error>)> {
-        let mut cached: HashMap<String, (String, String)> = self
-            .db
-            .prepare("SELECT run, stamp, report FROM reports")?
-            .query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?
-            .collect::<rusqlite::Result<_>>()?;
-        let (mut reports, mut errors, mut fresh) = (Vec::new(), Vec::new(), Vec::new());
-        for id in self.store.ids()? {
-            let Some((_, stamp)) = self.store.stamp(&id) else { continue };
-            let known = cached.remove(&id).filter(|(then, _)| *then == stamp);
-            let report =
-                match known.and_then(|(_, json)| serde_json::from_str::<Report>(&json).ok()) {
-                    Some(report) => Ok(report),
-                    None => RunFile::open(&self.store.path(&id))
-                        .and_then(&read)
-                        .inspect(|report| fresh.push((id.clone(), stamp, Json::of(report)))),
-                };
+        // With thousands of runs, each of these takes tens of milliseconds.
+        let (stamps, cached) = std::thread::scope(|scope| {
+            let stamps = scope.spawn(|| self.store.stamps());
+            let cached = cached_reports(&self.db);
+            (stamps.join().expect("listing a folder does not panic"), cached)
+        });
+        let (stamps, mut cached) = (stamps?, cached?);
+        let (mut reports, mut errors, mut fresh) =
+            (Vec::with_capacity(stamps.len()), Vec::new(), Vec::new());
+        for (id, stamp) in stamps {
+            let report = match cached.remove(&id) {
+                Some((then, Some(report))) if then == stamp => Ok(*report),
+                _ => RunFile::open(&self.store.path(&id))
+                    .and_then(&read)
+                    .inspect(|report| fresh.push((id.clone(), stamp, Json::of(report)))),
+            };
             match report {
                 Ok(report)
                     if matches!(report.status, Status::Interrupted | Status::Queued)
@@ -96,7 +97,7 @@ impl Index {
             // If the cache cannot be written, the next listing is only slower.
             let _ = self.remember(fresh, cached.keys());
         }
-        reports.sort_by(|a, b| (b.started_at_ms, &b.run).cmp(&(a.started_at_ms, &a.run)));
+        reports.sort_by_cached_key(|report| Reverse((report.started_at_ms, report.run.clone())));
         Ok((reports, errors))
     }
 
@@ -191,6 +192,16 @@ impl Index {
         answers.sort_by_key(|(row, _)| row.item.index);
         Ok(answers)
     }
+}
+
+/// A run's stamp and its report as of then, unless another release has left one that does not read.
+type Cached = (String, Option<Box<Report>>);
+
+fn cached_reports(db: &Connection) -> rusqlite::Result<HashMap<String, Cached>> {
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok((row.get(0)?, (row.get(1)?, serde_json::from_str(row.get_ref(2)?.as_str()?).ok())))
+    };
+    db.prepare("SELECT run, stamp, report FROM reports")?.query_map([], read)?.collect()
 }
 
 /// Makes `steps` list the steps of exactly the runs that exist.

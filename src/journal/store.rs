@@ -1,6 +1,7 @@
 //! The folder of run files, and who owns each.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, DirEntry, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -72,15 +73,22 @@ impl Store {
     }
 
     fn names_ending(&self, ending: &str) -> Result<Vec<String>> {
-        let runs = self.data.join("runs");
-        let names = fs::read_dir(&runs).and_then(|files| {
-            files.map(|file| Ok(file?.file_name().to_string_lossy().into_owned())).collect()
+        let names = self.files()?.into_iter().map(|(name, _)| name);
+        Ok(names.filter_map(|name| Some(name.strip_suffix(ending)?.to_owned())).collect())
+    }
+
+    fn files(&self) -> Result<Vec<(String, DirEntry)>> {
+        let (runs, named) = (self.data.join("runs"), |file: DirEntry| {
+            (file.file_name().to_string_lossy().into_owned(), file)
         });
-        let names: Vec<String> = match names {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            other => other.map_err(|error| Error::system(error).at(runs.display()))?,
-        };
-        Ok(names.iter().filter_map(|name| Some(name.strip_suffix(ending)?.to_owned())).collect())
+        match fs::read_dir(&runs).and_then(|files| files.map(|file| file.map(named)).collect()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            other => other.map_err(|error| Error::system(error).at(runs.display())),
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.data.join("runs").exists()
     }
 
     /// The one id that begins with `prefix`.
@@ -150,12 +158,21 @@ impl Store {
 
     /// When the run was last written, and a text that changes whenever it is.
     pub fn stamp(&self, id: &str) -> Option<(SystemTime, String)> {
-        let file = fs::metadata(self.path(id)).ok()?;
-        let log = fs::metadata(self.file(id, "db-wal")).ok().filter(|log| log.size() > 0);
-        let written = log.as_ref().unwrap_or(&file).modified().ok()?;
-        let nanos =
-            written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos();
-        Some((written, format!("{nanos} {} {}", file.size(), log.map_or(0, |log| log.size()))))
+        stamp(fs::metadata(self.path(id)).ok()?, fs::metadata(self.file(id, "db-wal")).ok())
+    }
+
+    /// Every run's id and the text of its [`Self::stamp`], for far fewer system calls.
+    pub fn stamps(&self) -> Result<Vec<(String, String)>> {
+        let files = self.files()?;
+        let logs =
+            files.iter().filter_map(|(name, file)| Some((name.strip_suffix(".db-wal")?, file)));
+        let logs: HashMap<_, _> = logs.collect();
+        let stamped = |(name, file): &(String, DirEntry)| {
+            let id = name.strip_suffix(".db")?;
+            let log = logs.get(id).and_then(|log| log.metadata().ok());
+            Some((id.to_owned(), stamp(file.metadata().ok()?, log)?.1))
+        };
+        Ok(files.iter().filter_map(stamped).collect())
     }
 
     /// Deletes the run. Returns how many bytes that freed.
@@ -169,6 +186,13 @@ impl Store {
         }
         Ok(freed)
     }
+}
+
+fn stamp(file: Metadata, log: Option<Metadata>) -> Option<(SystemTime, String)> {
+    let log = log.filter(|log| log.size() > 0);
+    let written = log.as_ref().unwrap_or(&file).modified().ok()?;
+    let nanos = written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos();
+    Some((written, format!("{nanos} {} {}", file.size(), log.map_or(0, |log| log.size()))))
 }
 
 /// Opens `path`, creating it for this user alone. SQLite gives its side files the same rights.

@@ -1,6 +1,6 @@
 //! What a request or a schedule asks to have run.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use callsheet::{
@@ -31,7 +31,7 @@ pub struct Launch {
     pub concurrency: Option<NonZeroUsize>,
     pub permissions: Option<Permissions>,
     /// Run only so many rows.
-    pub sample: Option<u64>,
+    pub sample: Option<NonZeroU64>,
     /// Reuse no answers of earlier runs.
     #[serde(default)]
     pub fresh: bool,
@@ -64,7 +64,7 @@ impl Launch {
             ..RunOptions::default()
         };
         let pipeline = Pipeline::from_file(self.file()?)?.options(options);
-        let pipeline = self.sample.into_iter().fold(pipeline, Pipeline::sample);
+        let pipeline = self.sample.map(u64::from).into_iter().fold(pipeline, Pipeline::sample);
         Ok(self.inputs.iter().fold(pipeline, |it, (name, value)| it.input(name, value.clone())))
     }
 

@@ -4,12 +4,7 @@ use callsheet::{Error, Result};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
-/// For a read that ends soon.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::system)?
-}
+pub use crate::blocking::blocking;
 
 /// For a change. It is carried through even if the client hangs up half way.
 pub async fn to_the_end<T: Send + 'static>(

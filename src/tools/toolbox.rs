@@ -13,7 +13,7 @@ use crate::domain::checks::Finding;
 use crate::domain::conversation::{ToolCall, ToolResult};
 use crate::domain::ids::Digest;
 use crate::domain::text::{Json, abridge};
-use crate::domain::tooling::{Effect, ToolSpec};
+use crate::domain::tooling::ToolSpec;
 use crate::error::{Error, Result};
 use crate::process::run_script;
 use crate::workspace::Checkout;
@@ -90,7 +90,7 @@ impl Toolbox {
 
     /// `None` if there is no such tool.
     #[cfg(feature = "cluster")]
-    pub fn effect_of(&self, name: &str) -> Option<Effect> {
+    pub fn effect_of(&self, name: &str) -> Option<crate::domain::tooling::Effect> {
         self.tools.iter().find(|tool| tool.spec.name == name).map(|tool| tool.effect)
     }
 

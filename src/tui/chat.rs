@@ -3,6 +3,8 @@
 //! A chat is one `ask` that stays open. If that ends, or the models change, the next prompt starts
 //! another in the same session, with the money that is left.
 
+use std::path::Path;
+
 use callsheet::{Callsheet, Permissions, Pipeline, Result, Run, RunOptions, Step, Usd};
 use clap::value_parser;
 
@@ -12,6 +14,7 @@ use crate::cli::start;
 
 /// How many of a session's runs are shown when it is taken up again.
 const RECALLED_RUNS: usize = 10;
+const USUAL_TOOLS: &str = "read_file,list_files,search,write_file,edit_file,shell,agent";
 
 #[derive(clap::Args)]
 pub struct Chat {
@@ -31,7 +34,7 @@ pub struct Chat {
     param: Vec<(String, serde_json::Value)>,
     /// Any of the default ones, fetch and MCP servers, or none
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    #[arg(default_value = "read_file,list_files,search,write_file,edit_file,shell,agent")]
+    #[arg(default_value = USUAL_TOOLS)]
     tools: Vec<String>,
     /// Model calls for one prompt [default: 100]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
@@ -56,11 +59,35 @@ pub struct Recipe {
     step: Step,
     /// Its budget is what is left.
     options: RunOptions,
+    /// The flags that it was given, but for the session and the models.
+    terms: Vec<(&'static str, String)>,
 }
 
-impl From<Chat> for Recipe {
-    fn from(flags: Chat) -> Self {
+impl Chat {
+    fn terms(&self, config: Option<&Path>) -> Vec<(&'static str, String)> {
+        let given = [
+            ("config", config.map(|file| file.display().to_string())),
+            ("tools", Some(self.tools.join(",")).filter(|tools| tools != USUAL_TOOLS)),
+            (
+                "permissions",
+                self.permissions
+                    .and_then(|it| Some(serde_json::to_value(it).ok()?.as_str()?.into())),
+            ),
+            ("budget", self.budget.map(|it| it.dollars().to_string())),
+            ("max-turns", self.max_turns.map(|it| it.to_string())),
+            ("concurrency", self.concurrency.map(|it| it.to_string())),
+            ("system", self.system.clone()),
+            ("notify", self.notify.clone()),
+        ];
+        let params = self.param.iter().map(|(name, value)| ("param", format!("{name}={value}")));
+        given.into_iter().filter_map(|(flag, value)| Some((flag, value?))).chain(params).collect()
+    }
+}
+
+impl Recipe {
+    pub fn new(flags: Chat, config: Option<&Path>) -> Self {
         Self {
+            terms: flags.terms(config),
             session: flags.session.unwrap_or_else(|| format!("chat-{:08x}", fastrand::u32(..))),
             step: Step {
                 system: flags.system,
@@ -81,9 +108,7 @@ impl From<Chat> for Recipe {
             },
         }
     }
-}
 
-impl Recipe {
     pub fn models(&self) -> Vec<String> {
         self.step.models.clone()
     }
@@ -154,6 +179,8 @@ impl Recipe {
         if !self.step.models.is_empty() {
             command += &format!(" --model {}", quoted(&self.step.models.join(",")));
         }
+        command
+            .extend(self.terms.iter().map(|(flag, value)| format!(" --{flag} {}", quoted(value))));
         command
     }
 }

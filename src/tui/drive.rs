@@ -41,7 +41,7 @@ async fn show(
     requests: UnboundedSender<Request>,
     mut updates: Receiver<Update>,
 ) -> io::Result<Exit> {
-    let (mut signals, mut screen) = (Signals::listen()?, Screen::take()?);
+    let (mut signals, mut screen) = (Signals::listen()?.and_quit()?, Screen::take()?);
     let (mut drawn, mut due) = (Instant::now(), Some(Instant::now()));
     loop {
         for effect in app.take_effects() {
@@ -53,7 +53,7 @@ async fn show(
                     let mut terminate = signal(SignalKind::terminate())?;
                     app.on_composed(screen.lend(compose(&draft)).await?);
                     // A Ctrl+C in the editor reaches us too, but was not meant for us.
-                    signals = Signals::listen()?;
+                    signals = Signals::listen()?.and_quit()?;
                     if terminate.recv().now_or_never().is_some() {
                         return Ok(Exit::Signalled);
                     }

@@ -9,6 +9,7 @@ use indicatif::DecimalBytes;
 use tokio::sync::mpsc::{Sender, UnboundedReceiver};
 
 use super::chat::Recipe;
+use crate::blocking::blocking;
 use crate::cli::{background, steer};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -215,12 +216,6 @@ impl Link {
         self.own = None;
         Ok(())
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::system)?
 }
 
 /// Brings what the library has to say onto the screen, which printing it would spoil.

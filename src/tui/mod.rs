@@ -40,7 +40,7 @@ pub async fn chat(mut flags: Chat, home: &Home, config: Option<&Path>) -> Result
     let (updates, inbox) = mpsc::channel(BACKLOG);
     let builder = Callsheet::builder().settings(Settings::load(home, config)?).home(home.clone());
     let callsheet = builder.on_notice(link::notices(updates.clone())).build().await?;
-    let (prompt, mut recipe) = (flags.prompt.take(), Recipe::from(flags));
+    let (prompt, mut recipe) = (flags.prompt.take(), Recipe::new(flags, config));
 
     let ladder = recipe.choose(&callsheet, recipe.models()).await?;
     let mut view = View::of_chat(&recipe.session, ladder, recipe.budget());

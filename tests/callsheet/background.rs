@@ -171,7 +171,9 @@ fn ps_says_what_a_run_waits_for_and_cancel_ends_the_wait() {
     project.run("ps").prints("approval of write_file").prints("a larger budget");
 
     project.run(&format!("cancel {id}")).exits(0);
+    project.run(&format!("deny {id}")).exits(2).says("waits for no approval");
     project.run(&format!("wait {id}")).exits(130);
+    project.run(&format!("resume {id}")).exits(3).says("write_file");
     project.run(&format!("replay {id}")).exits(0);
 }
 

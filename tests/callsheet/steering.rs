@@ -285,3 +285,17 @@ fn a_message_sent_during_a_check_is_read_before_the_work_lands() {
     std::fs::write(begun.trim_end().replace("begun", "go"), "").unwrap();
     assert_eq!(run.event("result")["output"], "go|wait\n");
 }
+
+#[test]
+fn a_message_keeps_its_place_in_the_sessions_later_turns() {
+    let write = Response::tool("write_file", json!({"path": "a.txt", "content": "a"}));
+    let server = Server::replies([write, Response::text("left alone")]);
+    let project = Project::new(&server);
+    project.run("ask go --tools write_file --session work").exits(3);
+    project.run(&format!("send {} stop --now", project.latest_id())).exits(0);
+    project.run(&format!("wait {}", project.latest_id())).exits(0);
+    project.run("ask next --session work").exits(0);
+    project.run("ask other --session work --model priced").exits(0);
+    assert_eq!(server.calls()[2].said_by("user"), ["go", "stop", "next"]);
+    assert_eq!(server.calls()[3].said_by("user")[0], "go\n\nstop");
+}

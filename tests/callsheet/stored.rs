@@ -10,7 +10,12 @@ fn edit(file: &std::path::Path, sql: &str) {
 
 /// Makes a stored run the project's own, with `server` in place of the one that it was made
 /// with. Returns its id.
-fn adopt(project: &Project, stored: &std::path::Path, made_with: &str, server: &Server) -> String {
+pub fn adopt(
+    project: &Project,
+    stored: &std::path::Path,
+    made_with: &str,
+    server: &Server,
+) -> String {
     let report = project.run(&format!("show {} --json", stored.display())).exits(0).json();
     let id = report["run"].as_str().unwrap();
     let copy = format!("../home/runs/{id}.db");

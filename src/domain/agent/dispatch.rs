@@ -271,7 +271,7 @@ impl Agent {
             Some(dispatch) if self.model().program.is_some() => dispatch.visit.work.clone(),
             _ => self.history.tool_work(),
         };
-        let (model, prompt) = (self.model().name.clone(), self.history.whole_task());
+        let (model, prompt) = (self.model().name.clone(), self.history.task().clone());
         Turn { at: 0, rung: self.rung, model, prompt, work, reply, handed_on }
     }
 

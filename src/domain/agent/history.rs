@@ -86,7 +86,7 @@ impl History {
     }
 
     /// The task, with all that a person has added to it.
-    pub fn whole_task(&self) -> Text {
+    fn whole_task(&self) -> Text {
         self.instructions.iter().fold(self.task.clone(), |all, more| all.and_then(&more.plain()))
     }
 
@@ -106,7 +106,8 @@ impl History {
         }
     }
 
-    /// The calls since the task and their results, without what only one provider can read.
+    /// The calls since the task, their results, and what a person has added, without what only one
+    /// provider can read.
     pub fn tool_work(&self) -> Vec<Message> {
         let plain = |message: &Message| match message {
             Message::Assistant(reply) if !reply.calls.is_empty() => {
@@ -120,6 +121,10 @@ impl History {
                 ))
             }
             Message::Tool(_) => Some(message.clone()),
+            Message::User(text) => {
+                let holds = |added: &Text| text.plain().contains(&*added.plain());
+                self.instructions.iter().any(holds).then(|| message.clone())
+            }
             _ => None,
         };
         self.since_the_task().iter().filter_map(plain).collect()

@@ -35,7 +35,11 @@ impl Session {
 fn render(turn: &Turn, rules: &DispatchRules) -> String {
     let reply = turn.reply.as_ref().map(|reply| format!("{}: {}\n", turn.model, reply.plain()));
     let work = render_work(&turn.work, rules);
-    without_escapes(&format!("User: {}\n{work}{}", turn.prompt.plain(), reply.unwrap_or_default()))
+    without_escapes(&format!(
+        "User: {}\n{work}{}",
+        turn.all_that_was_asked().plain(),
+        reply.unwrap_or_default()
+    ))
 }
 
 /// Tool calls, a line each. A run of calls to one tool shows its last, and a count.

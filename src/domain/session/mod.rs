@@ -87,7 +87,7 @@ pub struct Turn {
     pub rung: usize,
     pub model: Arc<str>,
     pub prompt: Text,
-    /// Its tool calls and their results.
+    /// Its tool calls, their results, and what the user added meanwhile.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub work: Vec<Message>,
     pub reply: Option<Text>,
@@ -134,6 +134,13 @@ impl Directive {
 impl Turn {
     fn role(&self) -> Role {
         Role::of(self.rung)
+    }
+
+    fn all_that_was_asked(&self) -> Text {
+        self.work.iter().fold(self.prompt.clone(), |all, message| match message {
+            Message::User(more) => all.and_then(&more.plain()),
+            _ => all,
+        })
     }
 }
 
@@ -258,11 +265,12 @@ impl Session {
         let from = summary.map_or(from, |summary| summary.at);
         for turn in self.turns.iter().filter(|turn| turn.at >= from && !turn.handed_on) {
             let Some(reply) = &turn.reply else { continue };
-            messages.push(Message::User(turn.prompt.clone()));
             if &*turn.model == model {
+                messages.push(Message::User(turn.prompt.clone()));
                 messages.extend(turn.work.iter().cloned());
                 messages.push(Message::Assistant(Reply::saying(reply.clone()).into()));
             } else {
+                messages.push(Message::User(turn.all_that_was_asked()));
                 messages.push(said(&format!("[{}] {}", turn.model, reply.plain())));
             }
         }

@@ -108,7 +108,8 @@ async fn list(State(daemon): State<Shared>) -> ApiResult<Json<List>> {
         });
         let runs = shown.filter_map(|(_, report)| {
             // One that has just been removed has no title.
-            let (title, waiting) = (daemon.browser.title(&report.run).ok()?, waiting(&report));
+            let (title, waiting) =
+                (daemon.browser.title(&report.run).ok()?, report.approvals.len());
             let Report { run, command, status, items, cost_usd, started_at_ms, .. } = report;
             Some(Listed { title, waiting, run, command, status, items, cost_usd, started_at_ms })
         });
@@ -121,7 +122,7 @@ async fn overview(State(daemon): State<Shared>, RunId(run): RunId) -> ApiResult<
     let shown = blocking(move || {
         let mut overview = daemon.browser.overview(&run)?;
         daemon.queue.mark_queued(std::slice::from_mut(&mut overview.report));
-        let waiting = waiting(&overview.report);
+        let waiting = overview.report.approvals.len();
         overview.report.approvals.truncate(waiting.min(MOST_APPROVALS));
         Ok(Shown { title: daemon.browser.title(&run)?, waiting, overview })
     });
@@ -156,11 +157,6 @@ async fn conversation(
     Params(Since { after }): Params<Since>,
 ) -> ApiResult<Json<Conversation>> {
     Ok(Json(blocking(move || daemon.browser.conversation(&run, &agent, after)).await?))
-}
-
-/// A cancelled run keeps its questions for a resume, but nobody is waiting for their answers.
-fn waiting(report: &Report) -> usize {
-    if report.status == Status::Cancelled { 0 } else { report.approvals.len() }
 }
 
 /// The value, or if it is long the start of its text.

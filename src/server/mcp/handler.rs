@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use callsheet::{Decision, Error, Result, StoredRun, Which};
+use callsheet::{Error, Result, StoredRun};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -16,6 +16,7 @@ use super::arguments::{Ask, Cancel, Job, Map, Results, Run, Status};
 use super::runs::Runs;
 use super::tools::{self, read};
 use super::{progress, replies};
+use crate::blocking::blocking;
 
 /// `status` lists this many, newest first.
 const LISTED_RUNS: usize = 50;
@@ -148,15 +149,7 @@ impl Handler {
             run.cancel();
             run.wait().await?;
         }
-        let callsheet = &self.runs.callsheet;
-        if !callsheet.cancel(&id, false).await?.approvals.is_empty() {
-            // Otherwise a late `approve` would set it going again, with money that it has given back.
-            let note = Some("The run was cancelled before the user answered.".into());
-            callsheet
-                .decide(&id, &Which::All, Decision { allow: false, note, always: false })
-                .await?;
-            callsheet.cancel(&id, false).await?;
-        }
+        self.runs.callsheet.cancel(&id, false).await?;
         self.summary(&id).await
     }
 
@@ -179,6 +172,6 @@ impl Handler {
         look: impl FnOnce(&StoredRun) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let run = self.runs.callsheet.open(id)?;
-        tokio::task::spawn_blocking(move || look(&run)).await.map_err(Error::system)?
+        blocking(move || look(&run)).await
     }
 }

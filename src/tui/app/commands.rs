@@ -51,6 +51,7 @@ impl App {
     pub(super) fn obey(&mut self, text: String) {
         let words: Vec<&str> = text.split_whitespace().collect();
         match words[..] {
+            _ if text.starts_with(' ') => self.say(text),
             ["/help"] => self.turn_to(Page::Help),
             ["/quit" | "/exit"] => self.effects.push(Effect::Leave),
             ["q"] if self.view.kind != Kind::Chat => self.effects.push(Effect::Leave),

@@ -159,3 +159,17 @@ fn it_sees_only_the_runs_that_it_started() {
     }
     assert_eq!(client.call("status", json!({}))["runs"], json!([]));
 }
+
+#[test]
+fn a_childs_worktree_is_no_way_round_approval() {
+    let server = Server::start(|call| match (call.prompt(), call.turn()) {
+        ("go", 0) => Response::tool("agent", json!({"prompt": "write", "worktree": true})),
+        (_, 0) => Response::tool("write_file", json!({"path": "kept", "content": "changed"})),
+        _ => Response::text("done"),
+    });
+    let project = Project::new(&server);
+    project.write("kept", "as it was").shell(crate::sandbox::COMMIT).exits(0);
+    let mut client = Client::start(&project, "--tools agent,write_file");
+    assert_eq!(client.call("ask", json!({"prompt": "go"}))["status"], "waiting");
+    assert_eq!(project.read("kept"), "as it was");
+}

@@ -194,3 +194,14 @@ fn a_queue_from_a_newer_release_is_left_alone() {
     db.pragma_update(None, "user_version", 99).unwrap();
     project.run("serve --listen 127.0.0.1:0").exits(2).says("format 99").says("upgrade");
 }
+
+#[test]
+fn a_queue_of_format_1_opens_whole() {
+    let server = Server::echo();
+    let project = with_pipelines(&server);
+    let [queue, run] =
+        ["serve-1.db", "format-2-queued.db"].map(|it| repository("tests/data").join(it));
+    project.write("../home/serve.db", std::fs::read(queue).unwrap());
+    let id = crate::stored::adopt(&project, &run, "http://127.0.0.1:18473", &server);
+    assert_eq!(Daemon::start(&project, "").ends(&id, "ok")["output"], "second");
+}
