@@ -160,3 +160,31 @@ async fn a_panic_in_one_child_fails_that_child_alone() {
     let expected = "Error: a1 failed: the runner panicked\n\nagent_id: a1|whole\n\nagent_id: a2";
     assert_eq!(report.output.unwrap().to_plain(), expected);
 }
+
+#[tokio::test]
+async fn an_ask_that_stays_open_takes_messages_until_it_is_left() {
+    let server = Server::start(|call| match *call.said_by("user").last().unwrap() {
+        "bad" => Response::error(400, "No"),
+        said => Response::text(said),
+    });
+    let project = Project::bare();
+    let callsheet = callsheet(&project, &server).await;
+    for (last, status) in [("good", Status::Ok), ("bad", Status::Cancelled)] {
+        let options = RunOptions { stays_open: true, ..RunOptions::default() };
+        let run = callsheet.run(Pipeline::ask(Step::new("first")).options(options)).await.unwrap();
+        let mut events = run.subscribe();
+        let mut turn_ends = async || {
+            while !matches!(
+                events.next().await.unwrap().unwrap().kind,
+                EventKind::StepFinished { .. }
+            ) {}
+        };
+        turn_ends().await;
+        run.send(last).await.unwrap();
+        turn_ends().await;
+        run.cancel();
+        assert_eq!(run.wait().await.unwrap().status, status);
+        assert!(run.send("too late").await.is_err());
+    }
+    assert_eq!(server.count(), 4);
+}

@@ -173,6 +173,10 @@ impl Flow {
             }
             (None, None) if self.waits_on_disk() => (Status::Waiting, None, None),
             (_, None) => (Status::Cancelled, None, None),
+            // A chat whose last turn went wrong has been left, which is no failure of the run.
+            (Some(Stop::Cancelled), Some(Some(_))) if self.stays_open => {
+                (Status::Cancelled, None, None)
+            }
             (_, Some(None)) => (Status::Ok, None, None),
             (_, Some(error)) => (Status::Failed, error.clone(), None),
         };

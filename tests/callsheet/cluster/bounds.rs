@@ -65,17 +65,13 @@ fn tools_are_held_against_the_workers_own_list_and_permissions() {
 #[test]
 #[ignore = "needs nats-server"]
 fn what_one_worker_refuses_goes_to_another() {
-    let site = Site::new(Server::echo(), 1, "--allow-commands");
+    let (server, gate) = Server::gated();
+    let site = Site::new(server, 1, "--concurrency 1");
     let mut unfit = site.nats.worker(Project::bare(), "");
-    let each = "for_each: [a, b, c, d, e, f], runs_on: any";
-    site.project.write(
-        "p.yaml",
-        format!(
-            "steps: {{one: {{{each}, run: 'true'}}, two: {{{each}, prompt: '{{{{ item }}}}'}}}}"
-        ),
-    );
     let project = site.project.with("OPENAI_API_KEY", "the-runs-own");
-    project.run("run p.yaml --nats $NATS").exits(0);
-    assert!(unfit.process.said().contains("refuses"));
+    let run = project.rows(6).start(&format!("{MAP} --nats $NATS"));
+    assert!(unfit.process.said().contains("refuses to send a key"));
+    gate.open();
+    assert_eq!(run.finish().exits(0).column("output"), echoes(6));
     assert_eq!(site.server.count(), 6);
 }

@@ -71,15 +71,15 @@ fn a_worker_is_killed_in_mid_conversation() {
 #[ignore = "needs nats-server"]
 fn the_late_result_of_a_stopped_worker_is_dropped() {
     let (mut site, gate, run) = conversations();
-    let (again, last) = (Gate::default(), Gate::default());
-    let (is_repeated, may_answer) = (again.clone(), last.clone());
+    let (again, last) = (std::sync::mpsc::channel(), Gate::default());
+    let ((tell, repeated), may_answer) = (again, last.clone());
     let its_own: Vec<_> =
         site.server.calls().into_iter().filter(|it| it.turn() == 1 && caller(it) == 0).collect();
     site.server.rescript(move |call| match call.turn() {
         0 => Response::tool("list_files", json!({"path": "."})),
         _ => {
             if its_own.iter().any(|lost| lost.prompt() == call.prompt()) {
-                is_repeated.open();
+                tell.send(()).unwrap();
                 may_answer.wait();
             }
             Response::text(&format!("{} by {}", call.prompt(), caller(call)))
@@ -87,7 +87,7 @@ fn the_late_result_of_a_stopped_worker_is_dropped() {
     });
     site.workers[0].process.send(Signal::STOP);
     gate.open();
-    again.wait();
+    assert_eq!(repeated.iter().take(2).count(), 2);
     // Its answers are in its sockets, and a drain shows that it has dealt with them.
     site.workers[0].process.send(Signal::CONT);
     site.workers.remove(0).process.signal(Signal::TERM).exits(0);

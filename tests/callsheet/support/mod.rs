@@ -22,7 +22,7 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// `.ci/run` names the release binary for tests of real models, which a debug build is too slow for.
+/// `.ci/run` names a binary that is fast enough for tests of real models.
 pub fn binary() -> PathBuf {
     std::env::var_os("TEST_BINARY").map_or(env!("CARGO_BIN_EXE_callsheet").into(), PathBuf::from)
 }
