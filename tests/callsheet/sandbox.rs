@@ -381,7 +381,10 @@ fn cargo_and_git_work_on_default_settings() {
 #[test]
 #[ignore = "needs pytest in TEST_PROGRAMS"]
 fn pytest_works_on_default_settings() {
-    let path = ["TEST_PROGRAMS", "PATH"].map(|name| std::env::var(name).unwrap()).join(":");
+    // As in an activated environment. A link to one under `/tmp` would lead nowhere.
+    let [programs, path] = ["TEST_PROGRAMS", "PATH"].map(|name| std::env::var(name).unwrap());
+    let pytest = std::fs::canonicalize(format!("{programs}/pytest")).unwrap();
+    let path = format!("{}:{path}", pytest.parent().unwrap().display());
     let Some(bench) = Bench::sandboxed().map(|bench| bench.with("PATH", &path)) else { return };
     let test = "import asyncio, multiprocessing\n\
         def test_it(tmp_path):\n    (tmp_path / 'a').write_text('a')\n    \
